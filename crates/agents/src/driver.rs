@@ -30,6 +30,11 @@ pub trait Driver: Send {
     /// Sends a message, which starts work or steers it. `key` is unique to this message.
     fn send_message(&mut self, key: &str, content: Content, out: &mut Out);
 
+    /// Sends a message that is of use only if the agent reads it before its next steps.
+    fn send_at_once(&mut self, key: &str, content: Content, out: &mut Out) {
+        self.send_message(key, content, out);
+    }
+
     /// Answers a request. `request` is what the driver put in [`AgentEvent::Asked`].
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out);
 

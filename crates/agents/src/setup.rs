@@ -18,6 +18,8 @@ pub struct Setup {
     /// MCP client talk to Drover over them.
     pub side_channel_pipes: [PathBuf; 2],
     pub user_home: PathBuf,
+    /// The files of instructions, for the subagents that Claude Code starts by itself. Drover sends those no message.
+    pub subagent_instructions: Option<String>,
     /// The conversation to resume.
     pub thread: Option<String>,
     /// Where the agent sends its model calls. With `None`, it uses the user's own login.

@@ -13,6 +13,7 @@ mod env_files;
 mod external;
 mod forge_access;
 mod hook_services;
+mod instruction_hooks;
 mod model;
 mod prepare;
 pub mod replay;

@@ -77,6 +77,15 @@ impl Driver for Acp {
         }
     }
 
+    /// ACP has no message for an agent at work, but opencode joins a second prompt to the one under way.
+    fn send_at_once(&mut self, key: &str, content: Content, out: &mut Out) {
+        if self.is_opencode && self.is_busy {
+            self.join_prompt(content.text, out);
+        } else {
+            self.send_message(key, content, out);
+        }
+    }
+
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out) {
         // `request` is the `Pending` that was saved when the agent asked. `allow` and `reject` are the ids of the
         // options that the agent offered.

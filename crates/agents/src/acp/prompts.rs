@@ -48,12 +48,24 @@ impl Acp {
     }
 
     pub(super) fn send_prompt(&mut self, out: &mut Out) {
+        let blocks = std::mem::take(&mut self.next_prompt);
+        self.joined_prompts = 0;
+        self.send_blocks(blocks, out);
+    }
+
+    /// Sends a prompt while another is under way. Each has a result, and the work is over with the last.
+    pub(super) fn join_prompt(&mut self, text: String, out: &mut Out) {
+        self.joined_prompts += 1;
+        self.send_blocks(vec![ContentBlock::Text(TextContent::new(text))], out);
+    }
+
+    fn send_blocks(&mut self, blocks: Vec<ContentBlock>, out: &mut Out) {
         let Some(session) = self.session.clone() else {
             return out.report(DriverOutput::Broken("it has no session to take a message".to_owned()));
         };
         self.is_busy = true;
         self.prompts_sent += 1;
-        let params = PromptRequest::new(session, std::mem::take(&mut self.next_prompt));
+        let params = PromptRequest::new(session, blocks);
         self.send_reliably(rpc::request(&format!("prompt {}", self.prompts_sent), "session/prompt", params), out);
     }
 
@@ -73,6 +85,10 @@ impl Acp {
     }
 
     pub(super) fn on_prompt_result(&mut self, PromptResult { stop_reason, usage }: PromptResult, out: &mut Out) {
+        if let Some(left) = self.joined_prompts.checked_sub(1) {
+            self.joined_prompts = left;
+            return;
+        }
         let cache_read_tokens = usage.cached_read_tokens.unwrap_or(0);
         let output_tokens = usage.output_tokens.unwrap_or(0);
         let input_tokens = usage.input_tokens.unwrap_or(0).saturating_add(cache_read_tokens);

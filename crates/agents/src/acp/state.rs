@@ -24,6 +24,9 @@ pub(crate) struct Acp {
     /// How many prompts have been sent.
     #[serde(rename = "prompts")]
     pub(super) prompts_sent: u32,
+    /// How many further prompts have joined the open one, and have no result yet.
+    #[serde(default)]
+    pub(super) joined_prompts: u32,
     /// The next prompt. ACP cannot steer an agent, so messages wait here until it stops.
     #[serde(rename = "later")]
     pub(super) next_prompt: Vec<ContentBlock>,

@@ -45,7 +45,12 @@ pub(super) struct ImageSource<'a> {
 #[derive(Serialize)]
 #[serde(tag = "subtype", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub(super) enum ControlRequest {
-    Initialize { sdk_mcp_servers: [&'static str; 1], hooks: Hooks },
+    Initialize {
+        sdk_mcp_servers: [&'static str; 1],
+        hooks: Hooks,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        append_subagent_system_prompt: Option<String>,
+    },
     Interrupt,
 }
 

@@ -52,7 +52,11 @@ impl Driver for Claude {
             post_tool_use: setup.reports_results.then_some(hook),
             post_tool_use_failure: setup.reports_failures.then_some(hook),
         };
-        let request = ControlRequest::Initialize { sdk_mcp_servers: [SERVER_NAME], hooks };
+        let request = ControlRequest::Initialize {
+            sdk_mcp_servers: [SERVER_NAME],
+            hooks,
+            append_subagent_system_prompt: setup.subagent_instructions.clone(),
+        };
         out.send(Input::ControlRequest { request_id: output::INITIALIZE_REQUEST_ID, request });
     }
 

@@ -70,6 +70,7 @@ pub(super) fn program(setup: &Setup) -> Program {
     let mut env =
         variables([("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"), ("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR", "1")]);
     env.extend(variables([("CLAUDE_CODE_SIMPLE", "0"), ("CLAUDE_CODE_SAFE_MODE", "0")]));
+    env.extend(variables([("CLAUDE_CODE_ENABLE_APPEND_SUBAGENT_PROMPT", "1")]));
     if let Some(gateway) = &setup.gateway {
         arguments.extend(["--model", &gateway.model]);
         env.extend(MODEL_VARIABLES.map(|name| (name.to_owned(), gateway.model.clone())));

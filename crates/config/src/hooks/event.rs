@@ -101,7 +101,6 @@ impl HookEvent {
             Self::ConfigChange => {
                 Some("a project's settings change only when you trust them again, with `drover policy trust`")
             }
-            Self::InstructionsLoaded => Some("`drover doctor` lists the instruction files that are in use"),
             Self::CwdChanged => Some("a session keeps its folder, and each command starts there"),
             Self::FileChanged => Some("Drover watches no files; use PostToolUse with the matcher Write|Edit"),
             Self::DirectoryAdded => Some("a session's folders are set when it starts; use SessionStart"),

@@ -175,7 +175,7 @@ async fn a_folders_file_comes_once_across_a_crash_a_fork_a_rewind_and_a_summary(
     assert_eq!(marks_after(&drover, &session, []).await, "a");
     write_marked(&drover, &[("a/AGENTS.md", "changed")]);
     assert_eq!(marks_after(&drover, &session, [read("b/x"), read("a/x")]).await, "a b changed");
-    assert!(drover.model.last("TURN-").history.starts_with(&first.history));
+    assert!(drover.model.requests().pop().unwrap().history.starts_with(&first.history));
 
     drover.model.on_aside("<transcript>", say("THE SUMMARY"));
     drover.post(&format!("/sessions/{session}/compact"), json!({})).await;

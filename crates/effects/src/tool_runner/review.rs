@@ -176,6 +176,10 @@ impl ToolRunner {
             check(&changed.input)?;
         }
         let request = requested_action.as_ref();
+        let agent = external_settings(&self.factory.snapshot.settings, &self.factory.session_settings.agent)?;
+        if call.name == "read" && agent.is_some_and(|agent| agent.is_opencode()) {
+            tools.guard_attached_files(request, &mut reviewed).await;
+        }
         if self.has_unmasked_results()? {
             tools.mask_in_agents_place(&call.id, &call.name, &input, request, &mut reviewed).await;
         }

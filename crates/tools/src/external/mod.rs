@@ -2,6 +2,7 @@
 //! to the policy and the hooks.
 
 mod call;
+mod attached_files;
 mod feedback;
 mod masked_read;
 mod native_call;

@@ -6,13 +6,23 @@ use drover_policy::{Action, judge};
 use drover_protocol::{InstructionFile, InstructionScope, Verdict};
 
 use super::{Instructions, PromptInstructions};
-use crate::tools::Tools;
+use crate::{mask::Masker, tools::Tools};
+
+impl Instructions {
+    /// The instructions that a prompt begins with.
+    pub fn masked_for_prompt(&self, masker: &Masker) -> PromptInstructions {
+        let PromptInstructions { text, warnings } = self.for_prompt();
+        PromptInstructions {
+            text: masker.mask(&text),
+            warnings: warnings.iter().map(|text| masker.mask(text)).collect(),
+        }
+    }
+}
 
 impl Tools {
-    /// The instructions that a prompt begins with.
+    /// See [`Instructions::masked_for_prompt`].
     pub fn prompt_instructions(&self, instructions: &Instructions) -> PromptInstructions {
-        let PromptInstructions { text, warnings } = instructions.for_prompt();
-        PromptInstructions { text: self.mask(&text), warnings: warnings.iter().map(|text| self.mask(text)).collect() }
+        instructions.masked_for_prompt(&self.masker)
     }
 
     /// Masks the files that a call has brought in. It drops any that a rule has closed since the turn read them.

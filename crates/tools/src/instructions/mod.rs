@@ -87,9 +87,14 @@ impl Instructions {
         Ok(Self { sources, settings, at_start, conditional, subfolders, nested: Mutex::default() })
     }
 
+    /// The files that apply from the start, with those that are left out. Secrets are not masked yet.
+    pub fn files_at_start(&self) -> Vec<InstructionFile> {
+        self.at_start.iter().map(|file| file.for_model(&self.sources)).collect()
+    }
+
     /// What the prompt begins with. Secrets are not masked yet.
     fn for_prompt(&self) -> PromptInstructions {
-        let all: Vec<_> = self.at_start.iter().map(|file| file.for_model(&self.sources)).collect();
+        let all = self.files_at_start();
         let mut warnings = self.settings.warnings();
         for warning in all.iter().filter_map(|file| file.warning.as_ref()) {
             if !warnings.contains(warning) {

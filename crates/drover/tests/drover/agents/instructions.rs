@@ -1,6 +1,6 @@
 //! Every agent gets every file of instructions, and gets it once, whatever it also reads by itself.
 
-use drover_testkit::{Drover, Request, Role, call, say};
+use drover_testkit::{Drover, Reply, Request, Role, Usage, assert_holds, call, say};
 use serde_json::json;
 
 use super::{
@@ -8,7 +8,10 @@ use super::{
     logins::{Login, with_each_login},
     started,
 };
-use crate::machines::repository;
+use crate::{
+    machines::{by_hand, repository},
+    warnings,
+};
 
 with_each_login!([gets_each_file_once]);
 
@@ -47,7 +50,14 @@ async fn gets_each_file_once(agent: Agent, login: Login) {
         Agent::Opencode => call("bash", json!({"command": "pwd", "workdir": "run", "description": "Runs it"})),
         _ => agent.shell("cd run && pwd"),
     };
-    let steps = [agent.read(&drover, "src/a.ts"), agent.create(&drover, "new/file", "text"), in_folder, say("done")];
+    let create = match (agent, login) {
+        // Codex gives a model that it does not know no tool for patches.
+        (Agent::Codex, Login::Own) => {
+            agent.shell("apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new/file\n+text\n*** End Patch\nEOF")
+        }
+        _ => agent.create(&drover, "new/file", "text"),
+    };
+    let steps = [agent.read(&drover, "src/a.ts"), create, in_folder, say("done")];
     drover.model.otherwise(say("done"));
     go_on(&drover, &session, "FIRST", steps).await;
     drover.finish(&session).await;
@@ -63,8 +73,50 @@ async fn gets_each_file_once(agent: Agent, login: Login) {
     for mark in ["src-agents", "src-claude", "path", "user-path", "new", "run"] {
         assert_eq!((count(&steps[0], mark), count(last, mark)), (0, 1), "{mark}");
     }
-    // ACP has no way to speak to an agent at work.
-    if agent != Agent::Opencode {
-        assert_eq!(count(&steps[1], "src-claude"), 1, "the file comes with the result of the call");
+    // opencode takes a prompt in the background, so it may miss the very next step.
+    let next_step = if agent == Agent::Opencode { &steps[2] } else { &steps[1] };
+    assert_eq!(count(next_step, "src-claude"), 1, "the file comes while the agent is at work");
+
+    // opencode would add this link's target to the result of its read.
+    write_all(&drover, &[("../home/.ssh/key", "key"), ("linked/a.txt", "plain")]);
+    by_hand(&drover, "ln -s ~/.ssh/key linked/AGENTS.md");
+    go_on(&drover, &session, "THIRD", [agent.read(&drover, "linked/a.txt"), say("done")]).await;
+    drover.finish_turn(&session, 3).await;
+    assert_eq!(count(&drover.model.last("THIRD"), "key"), 0);
+    assert_holds(&warnings(&drover, &session).await, "linked/AGENTS.md is left out");
+}
+
+#[tokio::test]
+#[ignore = "needs Claude Code, which scripts/test installs"]
+async fn claude_codes_own_subagents_get_them() {
+    let drover = started().await;
+    write_all(&drover, &[("AGENTS.md", "agents")]);
+    let agent = Agent::Claude;
+    let subagent =
+        call("Agent", json!({"description": "Look", "prompt": "SUBAGENT", "subagent_type": "general-purpose"}));
+    drover.model.on("SUBAGENT", [say("looked")]);
+    let session = drover.session(agent.fields("auto")).await;
+    go_on(&drover, &session, "FIRST", [subagent, say("done")]).await;
+    drover.finish(&session).await;
+    assert_eq!(count(&drover.model.last("SUBAGENT"), "agents"), 1);
+    assert_eq!(count(&drover.model.last("FIRST"), "agents"), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Codex and Claude Code, which scripts/test installs"]
+async fn an_agent_has_them_again_after_its_own_compaction() {
+    for agent in [Agent::Codex, Agent::Claude] {
+        let drover = started().await;
+        write_all(&drover, &[("AGENTS.md", "agents"), ("src/AGENTS.md", "src")]);
+        let full = Usage { input: 990_000, ..Usage::default() };
+        let steps = [agent.shell("ls src"), agent.shell("echo one"), agent.shell("echo two").usage(full), say("done")];
+        drover.model.otherwise(Reply::in_turn(steps));
+        let session = drover.begin_with("FIRST", agent.fields("auto")).await;
+        drover.finish(&session).await;
+        assert!(drover.events(&session, "agent.synced").await.iter().any(|synced| synced["compacted"] == true));
+        go_on(&drover, &session, "SECOND", [say("done")]).await;
+        drover.finish_turn(&session, 2).await;
+        let last = drover.model.last("SECOND");
+        assert_eq!((count(&last, "agents"), count(&last, "src")), (1, 1), "{agent:?}");
     }
 }

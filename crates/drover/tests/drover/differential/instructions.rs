@@ -154,3 +154,42 @@ async fn instructions_differ_only_as_the_manual_says() {
     about("excluded").differ("`claudeMdExcludes` in a repository", "", "excluded");
     about("shared").differ("Instructions above the repository", "shared", "");
 }
+
+#[tokio::test]
+#[ignore = "needs Claude Code, which scripts/test installs"]
+async fn a_hook_hears_of_the_same_files() {
+    let both = on_both(async |scene| {
+        let log = scene.drover.work.join("log");
+        let hook = json!({"type": "command", "command": format!("printf '%s\\n' \"$(cat)\" >> {}", log.display())});
+        let settings = json!({"hooks": {"InstructionsLoaded": [{"hooks": [hook]}]}}).to_string();
+        scene.write(&[
+            ("~/.claude/settings.json", &settings),
+            ("~/.claude/CLAUDE.md", "text of the user"),
+            ("CLAUDE.local.md", "@more.md"),
+            ("more.md", "more"),
+            (".claude/rules/ts.md", &rule("\"*.ts\"", "ts")),
+            ("src/CLAUDE.md", "text of a folder"),
+            ("src/a.ts", "a"),
+        ]);
+        // Neither side waits for these hooks, so the agent does.
+        let wait = scene.bash("for try in $(seq 600); do [ $(wc -l < log) -ge 5 ] && break; sleep 0.1; done");
+        scene.drover.model.on("GO", [scene.call("Read", json!({"file_path": "src/a.ts"})), wait, say("done")]);
+        scene.run("GO").await.exits(0);
+        let describe = |line: &str| {
+            let input: serde_json::Value = serde_json::from_str(line).expect("JSON");
+            let name = |key: &str| input[key].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or("-");
+            ["file_path", "memory_type", "load_reason", "trigger_file_path", "parent_file_path"].map(name).join(" ")
+        };
+        let mut heard: Vec<_> = scene.drover.read("log").lines().map(describe).collect();
+        heard.sort();
+        heard
+    })
+    .await;
+    both.agree_on([
+        "CLAUDE.local.md Local session_start - -",
+        "CLAUDE.md Project nested_traversal a.ts -",
+        "CLAUDE.md User session_start - -",
+        "more.md Local include - CLAUDE.local.md",
+        "ts.md Project path_glob_match a.ts -",
+    ]);
+}

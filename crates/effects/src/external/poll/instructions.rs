@@ -31,7 +31,7 @@ impl Poll<'_> {
                 CallAtWork { name: "shell", input: &command_input, folder: Some(folder) }
             }
             // Codex keeps the messages that it was sent beside its summary.
-            DriverOutput::AgentEvent(AgentEvent::Compacting) => {
+            DriverOutput::AgentEvent(AgentEvent::Compacted) => {
                 self.saved.lacks_instructions = self.agent.agent()?.kind == AgentKind::Claude;
                 return Ok(());
             }

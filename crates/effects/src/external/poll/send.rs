@@ -135,7 +135,16 @@ impl Poll<'_> {
         content.text = parts.join("\n\n");
         let key = format!("{} {} {from}", self.process.id, self.input.turn);
         let mut out = Out::default();
-        self.driver.send_message(&key, content, &mut out);
+        let is_for_agent = |entry: &&Arc<Entry>| match &***entry {
+            Entry::Message(message) => message.role != Role::Assistant,
+            Entry::Result { .. } => false,
+            _ => true,
+        };
+        if entries[*from..sent].iter().filter(is_for_agent).all(|entry| matches!(**entry, Entry::ContextChange(_))) {
+            self.driver.send_at_once(&key, content, &mut out);
+        } else {
+            self.driver.send_message(&key, content, &mut out);
+        }
         self.saved.answer.expect_answer();
         self.synced.told = Some(sent as u32);
         self.apply_driver_output(&key, out).await
