@@ -176,9 +176,7 @@ impl History {
         }
         match prepared.instructions.as_deref() {
             Some("") => self.push(Entry::ContextChange("The project's instructions have been removed.".into())),
-            Some(text) => {
-                self.push(Entry::ContextChange(format!("{NEW_INSTRUCTIONS}\n\n{text}")))
-            }
+            Some(text) => self.push(Entry::ContextChange(format!("{NEW_INSTRUCTIONS}\n\n{text}"))),
             None => {}
         }
     }

@@ -19,7 +19,8 @@ use drover_exec::{AgentWrite, Executor};
 use drover_protocol::{AgentAttached, AgentSynced, CallId, Declaration, RequestedAction, ToolOutcome};
 use drover_requests::{Error, Result};
 use drover_session::{
-    AgentEvent, Call, Context, Entry, ExternalState, LoadedInstructions, PendingRequest, Phase, Report, State, ToolResult,
+    AgentEvent, Call, Context, Entry, ExternalState, LoadedInstructions, PendingRequest, Phase, Report, State,
+    ToolResult,
 };
 use drover_tools::{Masker, Notes, Output};
 use serde::{Deserialize, Serialize};
