@@ -271,7 +271,7 @@ async fn a_plugin_keeps_its_folders_name_and_gets_its_options() {
         r#"echo "$(basename "$CLAUDE_PLUGIN_ROOT") $CLAUDE_PLUGIN_OPTION_LEVEL $CLAUDE_PLUGIN_OPTION_TOKEN" > seen"#;
     let manifest = json!({
         "name": "kit",
-        "hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": hook}]}]},
+        "hooks": {"PostToolUse": [{"hooks": [{"command": hook}, {"command": "true", "args": ["${user_config.token}"]}]}]},
         "userConfig": {"level": {"type": "number", "max": 5, "required": true}, "token": {"sensitive": true, "required": true}},
         "mcpServers": {"x": {"command": "true", "args": ["${user_config.level}", "${user_config.token}"], "disabled": true}},
     });

@@ -178,7 +178,9 @@ impl PluginContents {
 
     fn hook_source(&self) -> HookSource {
         let name = format!("the plugin {}", self.name).trim_end().to_owned();
-        HookSource { name, placement: HookPlacement::Server, folders: self.variables.clone() }
+        let mut folders = self.variables.clone();
+        folders.extend(self.options.secret_placeholders());
+        HookSource { name, placement: HookPlacement::Server, folders }
     }
 
     /// Describes the hooks of its skills, commands and roles.

@@ -60,6 +60,14 @@ impl Options {
         plain.flatten().collect()
     }
 
+    /// A placeholder for each sensitive value, so that a hook's `args` may name it before it has been looked up.
+    pub(super) fn secret_placeholders(&self) -> Variables {
+        let sensitive = self.0.iter().filter(|option| matches!(option.value, OptionValue::Secret(_)));
+        sensitive
+            .map(|option| (format!("user_config.{}", option.key), format!("${{user_config.{}}}", option.key)))
+            .collect()
+    }
+
     /// The variables that give the sensitive values to hooks. `secret` looks one up by its name.
     pub fn secret_variables<'a>(&self, secret: impl Fn(&str) -> Option<&'a str>) -> Variables {
         let sensitive = self.0.iter().filter_map(|option| match &option.value {
