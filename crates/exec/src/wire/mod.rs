@@ -24,7 +24,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 pub use self::{agent::*, lookup::*, sandbox::*, types::*, undo::*, worktrees::*};
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 const MAX_FRAME: usize = 32 << 20;
 
 /// The JSON part of a message. A reply has the `id` of its request.
