@@ -175,7 +175,7 @@ impl SessionRunner {
                 result.map(move |result| Ok(Report::Replied { attempt, result })).boxed()
             }
             Effect::Title { attempt } => {
-                self.model_caller(state).title(title::excerpt(&state.history.entries), attempt).map(Ok).boxed()
+                self.model_caller(state).title(title::excerpt(state.checked_entries()), attempt).map(Ok).boxed()
             }
             // Asks the output schema and the Stop hooks whether the turn may end with this answer.
             Effect::CheckStop { attempt } => {

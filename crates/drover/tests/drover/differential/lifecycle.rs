@@ -92,17 +92,20 @@ async fn the_same_prompts_are_blocked_and_never_reach_the_model() {
             scene.write(&[(&format!(".claude/commands/{name}.md"), &command)]);
         }
         scene.drover.model.otherwise(say("done"));
-        for prompt in ["MARK-first", "MARK-code", "MARK-json", "/ship"] {
+        scene.run("MARK-first").await.exits(0);
+        let blocked_code = scene.run("MARK-code").await.code;
+        for prompt in ["MARK-json", "/ship"] {
             scene.run(prompt).await;
         }
         scene.run("/look").await.exits(0);
         let before = scene.marks();
         scene.run("MARK-broken").await;
-        (before, scene.marks().contains(&"broken".to_owned()))
+        (before, scene.marks().contains(&"broken".to_owned()), blocked_code)
     })
     .await;
     both.map(|seen| seen.0.clone()).agree_on(["first", "look"]);
     both.map(|seen| seen.1).differ("A prompt's hook that fails", true, false);
+    both.map(|seen| seen.2).differ("A blocked prompt, or a turn that a hook stops", 0, 1);
 }
 
 #[tokio::test]

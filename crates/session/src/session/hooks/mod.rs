@@ -9,6 +9,8 @@
 mod due;
 mod trigger;
 
+use std::sync::Arc;
+
 use drover_protocol::{
     CompactionReason, HooksRan, InteractionId, LeaveReason, Message, MessageId, MessageWithdrawn, SessionLeft,
     StepFault, Warning,
@@ -17,7 +19,7 @@ use drover_protocol::{
 pub use self::trigger::{HookTrigger, StartSource};
 use self::trigger::{PROMPT_EXPANSION, SESSION_END, SESSION_START};
 use super::{DecideResult, Decider, FoldResult, MAX_REWIND, State};
-use crate::{Effect, HookOutcome};
+use crate::{Effect, Entry, HookOutcome};
 
 /// How many triggers may wait before further ones are left out. A prompt's never is.
 const MAX_DUE: usize = 100;
@@ -142,6 +144,14 @@ impl State {
     /// Whether the history has a prompt that its guards have yet to see.
     pub(super) fn has_unchecked_prompt(&self) -> bool {
         self.hooks.guards_prompts() && !self.history.unchecked_prompts.is_empty()
+    }
+
+    /// The history up to such a prompt. A title that was asked for earlier is written from no more than that.
+    pub fn checked_entries(&self) -> &[Arc<Entry>] {
+        let entries = &self.history.entries;
+        let is_unchecked = |entry: &Arc<Entry>| matches!(&**entry, Entry::Message(message) if self.history.unchecked_prompts.contains(&message.id));
+        let first = if self.has_unchecked_prompt() { entries.iter().position(is_unchecked) } else { None };
+        &entries[..first.unwrap_or(entries.len())]
     }
 
     /// Whether the agent has to wait for hooks before it goes on.

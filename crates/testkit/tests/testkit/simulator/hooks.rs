@@ -52,7 +52,11 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, state: &State, ef
     }
     // A summary is written only from what has been answered.
     let is_summary = matches!(effect, Effect::Step { .. }) && state.steps.compaction.is_some();
-    let sent = if is_summary { state.history.answered_entries() } else { &state.history.entries };
+    let sent = match effect {
+        Effect::Title { .. } => state.checked_entries(),
+        _ if is_summary => state.history.answered_entries(),
+        _ => &state.history.entries,
+    };
     let has_passed = |id: &MessageId| {
         log.iter().any(|event| {
             matches!(&event.data, EventData::HooksRan(ran) if ran.message_id.as_ref() == Some(id) && ran.block.is_none())

@@ -64,6 +64,8 @@ fn run(outside: &mut Outside, session: &SessionId, state: &State, id: &CallId) -
     let edit = outside.repository.new_edit(outside.random.u32(..3));
     let worktree = outside.repository.worktrees.get_mut(session).expect("a worktree");
     let has_passed = match &call.call_origin {
+        // A skill's inline command runs wherever the agent works, which after a merge is the user's own folder.
+        Some(CallOrigin::Expansion) => is_lucky,
         Some(_) if worktree.is_removed => {
             outside.breach("a command ran in a worktree that was removed");
             false
