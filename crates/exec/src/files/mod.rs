@@ -35,6 +35,7 @@ pub(crate) use search::search;
 use sha2::{Digest, Sha256};
 pub(crate) use tool_folders::{TOOL_MARKERS, is_named_as_tool_folder, is_tool_folder};
 pub(crate) use write::{PendingWrite, take_back_unfinished_writes, write};
+pub(crate) use write_step::DRAFT_PREFIX;
 
 use crate::wire::{Kind, Slice, Stat, hex};
 

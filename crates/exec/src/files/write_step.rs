@@ -18,6 +18,9 @@ use serde::{Deserialize, Serialize};
 use super::{MAX_READ, NoFollowPath, read};
 use crate::wire::{WritePrecondition, digest};
 
+/// How the name of every draft and backup begins, also that of a rewind. The guard leaves such files alone.
+pub const DRAFT_PREFIX: &str = ".drover-";
+
 #[derive(Serialize, Deserialize)]
 pub struct WriteStep {
     pub path: PathBuf,
@@ -36,8 +39,8 @@ impl WriteStep {
     pub fn new(path: &Path, id: &str, content: Option<&[u8]>) -> Self {
         Self {
             path: path.to_owned(),
-            draft: format!(".drover-{id}"),
-            backup: format!(".drover-{id}-old"),
+            draft: format!("{DRAFT_PREFIX}{id}"),
+            backup: format!("{DRAFT_PREFIX}{id}-old"),
             is_new: !path.exists(),
             after: content.map_or(WritePrecondition::Absent, |content| WritePrecondition::Digest(digest(content))),
             new_folder: path.ancestors().skip(1).take_while(|above| !above.exists()).last().map(Path::to_owned),

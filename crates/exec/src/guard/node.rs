@@ -163,9 +163,12 @@ impl FileNode {
     }
 }
 
-/// Whether it is one of git's sample hooks, which git never runs.
+/// Whether it is a name that git never runs: a sample hook, or a draft or a backup that the executor keeps beside a file
+/// while it replaces that.
 fn is_inert(name: &OsStr) -> bool {
-    name.as_encoded_bytes().ends_with(b".sample")
+    let name = name.as_encoded_bytes();
+    let is_draft = name.strip_prefix(files::DRAFT_PREFIX.as_bytes()).is_some_and(|id| !id.contains(&b'.'));
+    is_draft || name.ends_with(b".sample")
 }
 
 /// The topmost folder above `path` that is a link.
@@ -211,4 +214,26 @@ fn writable_entry(path: &Path) -> io::Result<(NoFollowPath, PathBuf)> {
     }
     let entry = folder.path().join(name);
     Ok((folder, entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{FileWrite, NewContent, WritePrecondition, digest};
+
+    #[test]
+    fn a_folder_is_read_without_the_files_that_a_write_keeps_there_while_it_runs() {
+        let top = tempfile::tempdir().unwrap();
+        let folder = top.path().canonicalize().unwrap().join("hooks");
+        fs::create_dir(&folder).unwrap();
+        let names = [".drover-module.py", "one"];
+        let writes = names.map(|name| {
+            fs::write(folder.join(name), "old").unwrap();
+            let content = NewContent::Bytes { range: 0..3, moved_from: None };
+            FileWrite { path: folder.join(name), expect: WritePrecondition::Digest(digest(b"old")), content }
+        });
+        let _pending = files::write(&writes, b"new", &top.path().join("records")).unwrap();
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 4);
+        assert_eq!(Vec::from_iter(FileNode::read(&folder).entries().iter().map(|(name, _)| name)), names);
+    }
 }
