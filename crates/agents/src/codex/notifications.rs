@@ -20,6 +20,10 @@ use crate::{
     rpc::Id,
 };
 
+/// Codex reads no API key from its variables when a program drives it.
+const LOGIN_ADVICE: &str = "Codex is not signed in; run `codex login`, or `codex login --with-api-key` for a key, or give \
+                            it one of Drover's models with --model";
+
 /// The parameters of a notification about a thread: the main one, or that of a subagent.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -201,6 +205,8 @@ impl Codex {
         // An API key with no credit gives the same kind of error, and waiting does not cure that.
         if is_over_limit && (self.limit_resets_at.is_some() || reason.contains("usage limit")) {
             out.report_usage_limit(reason, self.limit_resets_at);
+        } else if self.lacks_login {
+            out.event(AgentEvent::Errored(format!("{reason}. {LOGIN_ADVICE}")));
         } else {
             out.event(AgentEvent::Errored(reason));
         }

@@ -114,7 +114,6 @@ impl Codex {
         }
         let params = self.thread_params.as_mut().ok_or_else(|| format!("Codex replied to {step} out of order"))?;
         let read_config = rpc::request("config/read", "config/read", json!({"cwd": params.cwd}));
-        let list_hooks = rpc::request("hooks/list", "hooks/list", json!({"cwds": [params.cwd]}));
         match step {
             "initialize" => {
                 out.send(json!({"method": "initialized"}));
@@ -136,23 +135,16 @@ impl Codex {
             "config/read" => {
                 let ConfigResult { config } = read(result).map_err(explain)?;
                 ask_about_tools(&config, &mut params.config);
-                // Another provider, or a proxy at another address, may need no login.
-                let is_openai = config["model_provider"].as_str().is_none_or(|provider| provider == "openai");
-                if is_openai && config["openai_base_url"].is_null() {
-                    out.send(rpc::request(ACCOUNT_REQUEST_ID, "account/read", json!({})));
-                } else {
-                    out.send(list_hooks);
-                }
+                out.send(rpc::request(ACCOUNT_REQUEST_ID, "account/read", json!({})));
             }
             ACCOUNT_REQUEST_ID => {
-                // Codex would start the turn all the same, and with no network try again for ever.
+                // The turn may work all the same, as behind a proxy that adds the login. But with no network, Codex would
+                // try again for ever.
                 if let Ok(AccountResult { account: None, requires_openai_auth: true }) = read(result) {
-                    return Err(
-                        "Codex is not signed in; run `codex login`, or give it one of Drover's models with --model"
-                            .to_owned(),
-                    );
+                    self.lacks_login = true;
+                    params.config["features.unbounded_connection_retries"] = json!(false);
                 }
-                out.send(list_hooks);
+                out.send(rpc::request("hooks/list", "hooks/list", json!({"cwds": [params.cwd]})));
             }
             _ => {
                 // This is the reply to `hooks/list`. `params.config` holds the thread's overrides of the settings.

@@ -33,6 +33,8 @@ pub(crate) struct Codex {
     /// The event and the command of each hook that Drover runs, kept until the thread starts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) hook_commands: Vec<(String, String)>,
+    /// Whether Codex has no account although its provider asks for one.
+    pub(super) lacks_login: bool,
     /// The id of Codex's conversation.
     pub(super) thread: String,
     /// A hash of Drover's tools. A thread keeps its tools for life, so other tools need another thread.

@@ -73,14 +73,6 @@ async fn a_missing_or_old_program_gets_advice() {
 }
 
 #[tokio::test]
-#[ignore = "needs Codex and Claude Code, which scripts/test installs"]
-async fn an_agent_that_is_not_signed_in_says_so_at_once() {
-    let drover = super::started().await;
-    drover.cli(&["run", "--agent", "codex", "hi"]).await.exits(1).says("Codex is not signed in; run `codex login`");
-    drover.cli(&["run", "--agent", "claude", "hi"]).await.exits(1).says("Not logged in");
-}
-
-#[tokio::test]
 async fn an_agent_that_keeps_dying_fails_its_turn_with_its_last_words() {
     let drover = started().await;
     toy(&drover, "echo OUT-OF-MEMORY >&2; exit 7");

@@ -47,6 +47,30 @@ async fn codexs_own_rules_allow_nothing_and_still_forbid() {
 }
 
 #[tokio::test]
+#[ignore = "needs Codex and Claude Code, which scripts/test installs"]
+async fn under_an_own_login_a_rule_that_allows_takes_trust_and_leaves_the_sandbox_closed() {
+    for agent in [Codex, Claude] {
+        let drover = started().await;
+        let allowing = |rules: &[&str]| json!({"permissions": {"allow": rules}}).to_string();
+        drover.write(".claude/settings.json", allowing(&["Bash(cp *)", "Edit(*.txt)"]));
+        drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+        drover.write(".claude/settings.local.json", allowing(&["Bash(touch *)"]));
+        let patch = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: new.txt\n+LINE\n*** End Patch\nEND";
+        let steps = [
+            if agent == Codex { agent.shell(patch) } else { agent.create(&drover, "new.txt", "LINE") },
+            agent.shell("cp new.txt copy; cp new.txt ../escaped"),
+            agent.shell("touch untrusted"),
+            say("done"),
+        ];
+        drover.model.on("MARK", steps);
+        let session = drover.begin_with("MARK", agent.sign_in(&drover, Login::Own, "ask")).await;
+        assert_eq!(resolve(&drover, json!({"decision": "allow"})).await["body"], "touch untrusted", "{agent:?}");
+        drover.finish(&session).await;
+        assert_eq!([drover.read("copy"), drover.read("../escaped")], ["LINE\n", ""], "{agent:?}");
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs Codex, which scripts/test installs"]
 async fn codexs_own_hooks_and_approval_modes_answer_for_nobody() {
     let drover = started().await;
@@ -95,6 +119,20 @@ async fn codex_runs_its_own_hooks_but_no_copy_of_drovers() {
     drover.write(CODEX_SETTINGS, drover.read(CODEX_SETTINGS) + &trust_hooks(&drover));
     take_steps(&drover, &drover.session(fields).await, [Codex.shell("true")]).await;
     assert_eq!([drover.read("both"), drover.read("own")], ["\n", "\n"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Codex, which scripts/test installs"]
+async fn codex_with_no_account_runs_and_is_told_to_sign_in_only_if_its_turn_fails() {
+    let drover = started().await;
+    Codex.sign_in(&drover, Login::Own, "auto");
+    let needing_login = "requires_openai_auth = true, request_max_retries = 0, wire_api";
+    drover.write(CODEX_SETTINGS, drover.read(CODEX_SETTINGS).replace("wire_api", needing_login));
+    // A proxy may add the login to each request.
+    drover.model.on("PROXIED", [say("done")]);
+    drover.cli(&["run", "--agent", "codex", "PROXIED"]).await.exits(0);
+    drover.model.otherwise(Reply::status(401, "no key"));
+    drover.cli(&["run", "--agent", "codex", "hi"]).await.exits(1).says("401").says("run `codex login`");
 }
 
 /// The settings that Codex writes when its user trusts each of their hooks.
