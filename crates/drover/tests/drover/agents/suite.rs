@@ -65,7 +65,7 @@ async fn reads_by_the_rules_has_children_and_is_verified(agent: Agent) {
     assert!(
         last.mentions("IN-THE-OPEN") && last.mentions("FROM-THE-CHILD") && !last.body.to_string().contains("HIDDEN")
     );
-    assert_eq!(drover.event(&session, "tool.finished", 2).await["outcome"], "denied");
+    assert_eq!(drover.event(&session, "tool.finished", 3).await["outcome"], "denied");
 }
 
 async fn obeys_the_repositorys_claude_code_permissions(agent: Agent) {
