@@ -14,7 +14,7 @@ use std::{
 use drover_config::field;
 use drover_exec::digest;
 use drover_policy::{Translation, translate_claude_allow_rule, translate_claude_directory};
-use drover_protocol::{InventoryItem, InventoryKind, Project, Rule, Subject, Trust};
+use drover_protocol::{InventoryItem, InventoryKind, Mode, Project, Rule, Subject, Trust};
 use serde_json::Value;
 
 use crate::claude_settings::{ClaudeSettings, LOCAL_SETTINGS, SHARED_SETTINGS};
@@ -164,10 +164,12 @@ impl AllowRules {
     }
 
     /// One line for each file with rules that are not trusted, and one for each with rules that are left out. They quote
-    /// no rule, since a warning is stored in the log.
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    /// no rule, since a warning is stored in the log. A rule that would spare no question in this mode is not counted.
+    pub(crate) fn warnings(&self, mode: Mode) -> Vec<String> {
+        let matters = |entry: &&Entry| if entry.is_for_commands() { mode == Mode::Ask } else { mode != Mode::Full };
+        let entries: Vec<_> = self.entries.iter().filter(matters).collect();
         let mut warnings = Vec::new();
-        for entries in self.entries.chunk_by(|one, next| one.path == next.path) {
+        for entries in entries.chunk_by(|one, next| one.path == next.path) {
             for (standing, what) in [
                 (Standing::Untrusted, "not trusted yet; read them with `drover policy trust`"),
                 (Standing::LeftOut, "left out; `drover doctor` says why"),
@@ -233,6 +235,10 @@ impl AllowRules {
 }
 
 impl Entry {
+    fn is_for_commands(&self) -> bool {
+        self.text.starts_with("Bash")
+    }
+
     fn item(&self, has_sandbox: bool) -> InventoryItem {
         let (name, source) = (format!("allow {:.200}", self.text), self.path.display());
         let unused = |why: &str| InventoryItem::unused(InventoryKind::Permission, &name, &source, why);
@@ -246,7 +252,7 @@ impl Entry {
             }
             (Standing::LeftOut, why) => unused(why.as_deref().unwrap_or_default()).with_remedy(own_rule),
             (Standing::Counts, _) if rules.is_empty() => used.with_reason("Drover does not ask about this anyway"),
-            (Standing::Counts, _) if !has_sandbox && self.text.starts_with("Bash") => {
+            (Standing::Counts, _) if !has_sandbox && self.is_for_commands() => {
                 unused("it allows a command only in the sandbox, and there is none here").with_remedy(own_rule)
             }
             (Standing::Counts, Some(how)) => used.with_reason(format!("it is narrowed: {how}")),
@@ -391,12 +397,20 @@ mod tests {
     }
 
     #[test]
+    fn a_rule_is_warned_of_only_in_the_modes_where_it_would_spare_a_question() {
+        for (rule, expected) in [("Bash(make)", [1, 0, 0]), ("Bash(a && b)", [1, 0, 0]), ("WebFetch", [1, 1, 0])] {
+            let rules = AllowRules::of(&[allowing("/origin/.claude/settings.json", &[rule])], folders(), None);
+            assert_eq!([Mode::Ask, Mode::Auto, Mode::Full].map(|mode| rules.warnings(mode).len()), expected, "{rule}");
+        }
+    }
+
+    #[test]
     fn rules_past_the_limit_are_left_out_and_no_warning_quotes_a_rule() {
         let many: Vec<_> = (0..=MAX_RULES_IN_FILE).map(|number| format!("Bash(run secret{number})")).collect();
         let rules = AllowRules::of(&[file(USERS, json!({"permissions": {"allow": many}}))], folders(), None);
         assert_eq!(rules.rules().len(), MAX_RULES_IN_FILE);
         assert_eq!(
-            rules.warnings(),
+            rules.warnings(Mode::Auto),
             [format!("1 of the rules that allow in {USERS} is left out; `drover doctor` says why")]
         );
     }

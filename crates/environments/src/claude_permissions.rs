@@ -28,6 +28,8 @@ pub struct Permissions {
     pub entries: Vec<Entry>,
     /// The entries as Drover's rules, with those that guard the files or stand in for a file that cannot be read.
     pub rules: Vec<Rule>,
+    /// The settings files that those rules guard.
+    pub guarded: Vec<PathBuf>,
     pub warnings: Vec<String>,
     pub inventory: Vec<InventoryItem>,
 }
@@ -75,6 +77,7 @@ impl Permissions {
     pub fn guard(&mut self, file: &Path, source: &str) {
         let rule = Rule::new(Verdict::Ask, Subject::Write, drover_policy::pattern_of_path(file));
         self.add(rule, source.to_owned());
+        self.guarded.push(file.to_owned());
     }
 
     /// Adds a rule that makes every call ask, and a warning. It is used when a file's own rules cannot be read.

@@ -133,8 +133,8 @@ impl Workspace {
     ) -> Result<WorkspaceInfo> {
         let mut info = self.probe_policy(policy, mode, session_rules).await?;
         info.claude_settings = self.claude_settings(&info.layout).await?;
-        self.add_claude_rules(&mut info, remembered);
-        self.resolve_paths(&mut info).await?;
+        let lacking = self.add_claude_rules(&mut info, remembered);
+        self.resolve_paths(&mut info, lacking).await?;
         let servers = info.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
         self.guard_scripts(&mut info.access, servers).await?;
         Ok(info)
@@ -195,13 +195,15 @@ impl Workspace {
         Ok(settings)
     }
 
-    /// Adds the rules of Claude Code's settings, and guards each file that an agent could gain from writing.
-    fn add_claude_rules(&self, info: &mut WorkspaceInfo, remembered: &[Entry]) {
+    /// Adds the rules of Claude Code's settings, and guards each file that an agent could gain from writing. Returns the
+    /// files that lack a trusted rule.
+    fn add_claude_rules(&self, info: &mut WorkspaceInfo, remembered: &[Entry]) -> Vec<String> {
         let WorkspaceInfo { layout, claude_settings: settings, trust, .. } = &*info;
         let folders = Folders { cwd: self.cwd(), root: &layout.root, origin: &layout.origin, main: &layout.project };
         let mut permissions = Permissions::of(settings, remembered, &project_folders(layout, self.cwd()));
         let allow_rules = AllowRules::of(settings, folders, trust.as_ref());
         let mut guarded = allow_rules.files_to_guard(folders, trust.as_ref());
+        let lacking = guarded.iter().map(|path| path.to_string_lossy().into_owned()).collect();
         for found in settings {
             if guarded.contains(&found.file.path) {
                 permissions.guard(&found.resolved_path, "a trusted rule has left this file; run `drover policy trust`");
@@ -218,17 +220,16 @@ impl Workspace {
         guarded.dedup();
 
         let policy_context = &mut info.access.policy_context;
+        policy_context.rule_files = [&guarded[..], &permissions.guarded].concat();
         policy_context.guarded.extend(guarded);
         policy_context.rules.extend(permissions.rules);
         policy_context.rules.extend(allow_rules.rules());
         info.warnings.extend(permissions.warnings);
-        // In `full` mode a rule that allows would change nothing.
-        if policy_context.mode != Mode::Full {
-            info.warnings.extend(allow_rules.warnings());
-        }
+        info.warnings.extend(allow_rules.warnings(policy_context.mode));
         info.claude_entries = permissions.entries;
         info.restricting_items = permissions.inventory;
         info.claude_allow_rules = allow_rules;
+        lacking
     }
 
     /// The paths at which the user's Claude Code settings may be on this machine.
@@ -237,19 +238,25 @@ impl Workspace {
         named.chain(["~/.claude/settings.json".to_owned()]).collect()
     }
 
-    /// Finds the files behind the paths and globs that were not known when the layout was asked for.
-    async fn resolve_paths(&self, info: &mut WorkspaceInfo) -> Result<()> {
+    /// Finds the files behind the paths and globs that were not known when the layout was asked for. `lacking` are
+    /// the settings files that lack a trusted rule. One may be missing behind a link, so where it leads is guarded too.
+    async fn resolve_paths(&self, info: &mut WorkspaceInfo, lacking: Vec<String>) -> Result<()> {
         let is_sandboxed = info.access.uses_sandbox();
         let policy_context = &mut info.access.policy_context;
         // The *sensitive* paths are those of credentials, and those of the rules that ask or deny.
         let mut paths = PolicyContext::sensitive_paths(policy_context.rules.iter());
         paths.retain(|path| !policy_context.resolved_paths.contains_key(path));
+        paths.extend_from_slice(&lacking);
         let globs = policy_context.sensitive_globs();
         if paths.is_empty() && globs.is_empty() {
             return Ok(());
         }
         let found = self.executor.layout(ProbeRequest { globs, ..self.request(paths) }).await;
         let found = found.map_err(|error| self.executor_error(error))?;
+        for resolved in lacking.iter().filter_map(|path| found.resolved_paths.get(path)) {
+            policy_context.guarded.extend_from_slice(resolved);
+            policy_context.rule_files.extend_from_slice(resolved);
+        }
         policy_context.resolved_paths.extend(found.resolved_paths);
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
@@ -310,6 +317,7 @@ impl Workspace {
             git,
             git_files,
             guarded,
+            rule_files: Vec::new(),
             drover_home: home,
             user_home,
             private_home: layout.private_home.clone(),

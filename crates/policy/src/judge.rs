@@ -81,6 +81,13 @@ impl Judgement {
 /// Says whether the actions may go ahead together. Each must be allowed, and a denial wins.
 pub fn judge(actions: &[Action], policy_context: &PolicyContext) -> Judgement {
     let mut judge = Judge::new(policy_context);
+    // Claude Code's `Edit` opens nothing in the sandbox. So a command that wants a path opened must still ask.
+    let is_command = |action: &Action| matches!(action, Action::Command(_));
+    let writes_outside =
+        |action: &Action| matches!(action, Action::Write(path) if !policy_context.is_in_workspace(path));
+    if actions.iter().any(is_command) && actions.iter().any(writes_outside) {
+        judge.matchers.retain(|matcher| matcher.rule.subject != Subject::Write || !is_claude_allow(matcher.rule));
+    }
     for action in actions.iter() {
         judge.judge_action(action);
     }

@@ -76,6 +76,8 @@ pub struct PolicyContext {
     pub git_files: Vec<PathBuf>,
     /// What else decides what git or Drover will run, such as a hook's script or a program on the `PATH`.
     pub guarded: Vec<PathBuf>,
+    /// The settings files that an agent could gain from changing, even to a version that git has.
+    pub rule_files: Vec<PathBuf>,
     /// Drover's home.
     pub drover_home: PathBuf,
     /// What `~` means.

@@ -55,6 +55,7 @@ impl WorkspaceAccess {
             path_access: path_access.collect(),
             unwritable: confined.unwritable,
             guarded: confined.guarded,
+            rule_files: self.policy_context.rule_files.clone(),
             network: confined.network,
             withheld: self.withheld.clone(),
             user_home: self.policy_context.user_home.clone(),

@@ -299,6 +299,33 @@ async fn git_may_bring_the_users_own_versions_of_a_tracked_hook() {
 
 #[tokio::test]
 #[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn git_brings_back_no_rule_that_the_user_has_taken_out_and_lifts_none() {
+    const SETTINGS: &str = ".claude/settings.json";
+    for mechanism in ["bubblewrap", "landlock"] {
+        let drover = start(mechanism).await;
+        drover.write(SETTINGS, r#"{"permissions": {"allow": ["WebFetch"]}}"#);
+        by_hand(&drover, "git add -A; git commit -qm rules");
+        drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+        for mine in ["", "{}", r#"{"permissions": {"allow": ["WebFetch"], "deny": ["WebSearch"]}}"#] {
+            if mine.is_empty() {
+                by_hand(&drover, "rm -r .claude");
+            } else {
+                drover.write(SETTINGS, mine);
+            }
+            run(&drover, "auto", "git restore . || { mv .cl* old; git restore .; }").await;
+            assert_eq!(drover.read(SETTINGS), mine, "{mechanism}");
+        }
+        by_hand(
+            &drover,
+            "git restore .; mv .claude real; ln -s real .claude; git add -A; git commit -qm link; rm real/*",
+        );
+        run(&drover, "auto", "git restore .").await;
+        assert_eq!(drover.read(SETTINGS), "", "{mechanism}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
 async fn the_file_tools_plant_nothing_in_a_nested_repository() {
     let drover = start("bubblewrap").await;
     let calls = [

@@ -43,6 +43,9 @@ struct WriteScope {
     unwritable: Vec<PathBuf>,
     /// The files that the probe has found git or Drover to run.
     guarded: Vec<PathBuf>,
+    /// The settings files that decide what the policy allows.
+    #[serde(default)]
+    rule_files: Vec<PathBuf>,
     /// Whether the sandbox protects each read-only path that exists with a mount.
     mounts: bool,
     /// Drover's home.
@@ -68,9 +71,9 @@ impl WriteScope {
     }
 
     /// Whether git may bring another of the user's versions to this path. It may not where a rule of the policy denies
-    /// writing.
+    /// writing, or where an older version could allow more.
     fn may_take_from_history(&self, path: &Path) -> bool {
-        !self.unwritable.iter().any(|denied| path.starts_with(denied))
+        !self.unwritable.iter().chain(&self.rule_files).any(|denied| path.starts_with(denied))
     }
 
     /// Whether a person has let the command write this very path.
@@ -98,6 +101,7 @@ impl Guard {
             path_access,
             unwritable: sandbox.unwritable.clone(),
             guarded: sandbox.guarded.clone(),
+            rule_files: sandbox.rule_files.clone(),
             mounts,
             home: home.to_owned(),
             user_home: sandbox.user_home.clone(),

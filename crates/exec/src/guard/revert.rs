@@ -106,10 +106,9 @@ impl Reverting<'_> {
                 continue;
             }
             let now = FileNode::read(path);
-            // Git may bring another of the user's own versions of a file, unless a rule denies writing to it.
+            // Git may bring another of the user's own versions of a file.
             if let Some((git_folder, below)) = checkout
                 && original.watched.rule == Rule::Frozen
-                && self.scope.may_take_from_history(path)
             {
                 original.node = self.with_versions_from_history(path, &original.node, &now, &git_folder, below);
             }
@@ -147,7 +146,8 @@ impl Reverting<'_> {
             return before.clone();
         }
         if !(before.is_folder_or_missing() && now.is_folder_or_missing()) {
-            let is_users_version = self.check.history.contains_version(path, now, git_folder, below);
+            let is_users_version = self.scope.may_take_from_history(path)
+                && self.check.history.contains_version(path, now, git_folder, below);
             return if is_users_version { now.clone() } else { before.clone() };
         }
         let names: BTreeSet<_> = before.entries().iter().chain(now.entries()).map(|(name, _)| name).collect();

@@ -29,6 +29,9 @@ pub struct Sandbox {
     pub unwritable: Vec<PathBuf>,
     /// The files in a checkout that git or Drover runs. Git must be able to replace them, so they are left to the guard.
     pub guarded: Vec<PathBuf>,
+    /// The settings files that decide what the policy allows. If one is guarded, git may not bring another version of it.
+    #[serde(default)]
+    pub rule_files: Vec<PathBuf>,
     /// Whether it has the machine's own network. Otherwise its only way out is the executor's proxy.
     pub network: bool,
     /// The hosts that the proxy lets it reach.

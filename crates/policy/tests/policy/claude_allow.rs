@@ -68,6 +68,14 @@ fn a_rule_with_an_equivalent_is_translated() {
 }
 
 #[test]
+fn a_command_that_wants_a_path_opened_asks_although_the_file_tools_may_write_there() {
+    let context = context(Mode::Auto, &[], &["Edit(//srv/**)"]);
+    let write = Action::Write("/srv/a".into());
+    assert_eq!(judge(std::slice::from_ref(&write), &context).verdict, Verdict::Allow);
+    assert_eq!(judge(&[Action::Command("make".to_owned()), write], &context).verdict, Verdict::Ask);
+}
+
+#[test]
 fn any_other_is_narrowed_or_left_out() {
     for (text, expected) in [
         ("Bash(git * main)", "allow command git * main"),

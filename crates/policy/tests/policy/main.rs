@@ -27,6 +27,7 @@ fn policy_context(mode: Mode, rules: &[&str]) -> PolicyContext {
         git: vec!["/work/.git".into()],
         git_files: Vec::new(),
         guarded: vec!["/work/.husky".into()],
+        rule_files: Vec::new(),
         drover_home: "/home/.drover".into(),
         private_home: None,
         private_files: Vec::new(),
