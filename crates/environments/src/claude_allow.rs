@@ -331,7 +331,13 @@ mod tests {
 
     fn file(path: &str, document: Value) -> ClaudeSettings {
         let file = SettingsFile { path: path.into(), is_users: path == USERS, is_managed: path == MANAGED };
-        ClaudeSettings { file, resolved_path: path.into(), document: Ok(document), is_superseded: false }
+        ClaudeSettings {
+            file,
+            resolved_path: path.into(),
+            document: Ok(document),
+            is_superseded: false,
+            is_on_server: true,
+        }
     }
 
     fn allowing(path: &str, rules: &[&str]) -> ClaudeSettings {
