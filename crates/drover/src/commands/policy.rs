@@ -208,11 +208,20 @@ async fn project(client: &Client, location: &FolderFlags) -> Result<Project> {
 }
 
 async fn trust(client: &Client, project: Project, yes: bool, revoke: bool) -> Result<()> {
-    let trust = if revoke { None } else { project.trust };
+    let mut trust = project.trust.filter(|_| !revoke);
     if !revoke {
-        let missing =
-            || usage_error(project.error.unwrap_or_else(|| format!("{} has no file that takes trust", project.id)));
-        screen::print_text(&project.settings.ok_or_else(missing)?)?;
+        match (&project.settings, project.error) {
+            (Some(settings), _) => screen::print_text(settings)?,
+            (None, Some(error)) => return Err(usage_error(error)),
+            (None, None) => {
+                screen::print_text("This project has no settings. Trust lets an editor's MCP servers run its code.\n")?;
+                let entry = trust.get_or_insert_default();
+                entry.project.clone_from(&project.id);
+                // The servers that were trusted from the project's other folders stay so.
+                let known = client.policy().await?.trusted.into_iter().rfind(|known| known.project == project.id);
+                entry.servers = known.map(|known| known.servers).unwrap_or_default();
+            }
+        }
         confirm("Trust these settings?", yes || project.trusted).await?;
     }
     update_policy(client, |policy| {

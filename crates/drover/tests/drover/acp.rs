@@ -62,7 +62,9 @@ impl SdkEditor {
 async fn an_editor_gets_commands_and_its_servers_hold_until_it_loads_the_session_again() {
     const VARIABLE: &str = "hush-variable-4711";
     const HEADER: &str = "hush-header-4711";
+    const ARGUMENT: &str = "hush-argument-4711";
     let mut drover = started().await;
+    drover.write("local.py", crate::mcp_folders::PROBE);
     drover.write(
         "../home/.claude/commands/fix.md",
         "---\ndescription: Fix it\nargument-hint: ISSUE\n---\nFix $ARGUMENTS",
@@ -71,9 +73,10 @@ async fn an_editor_gets_commands_and_its_servers_hold_until_it_loads_the_session
     let probe = install_probe(&drover);
     let web = HttpProbe::start(&drover).await;
     let servers = json!([
-        {"name": "My Probe", "command": program("python3"), "args": [probe, "${LITERAL}"], "env": [{"name": "PROBE_TOKEN", "value": VARIABLE}]},
+        {"name": "My Probe", "command": program("python3"), "args": [probe, "${LITERAL}", "--token", ARGUMENT], "env": [{"name": "PROBE_TOKEN", "value": VARIABLE}]},
         {"type": "http", "name": "web", "url": web.url, "headers": [{"name": "Authorization", "value": format!("Bearer {HEADER}")}]},
         {"type": "sse", "name": "older", "url": web.url, "headers": []},
+        {"name": "local", "command": program("python3"), "args": ["local.py"], "env": []},
     ]);
     let mut editor = SdkEditor::start(&drover, &[]);
     let session =
@@ -101,9 +104,14 @@ async fn an_editor_gets_commands_and_its_servers_hold_until_it_loads_the_session
     let of_child: Value = serde_json::from_str(text(&seen[1]["output"])).expect("JSON");
     assert_eq!(
         [&of_child["cwd"], &of_child["args"], &of_child["token"]],
-        [&json!(drover.work), &json!(["${LITERAL}"]), &json!("[secret]")]
+        [&json!(drover.work), &json!(["${LITERAL}", "--token", "[secret]"]), &json!("[secret]")]
     );
-    assert!(!drover.stores(VARIABLE) && !drover.stores(HEADER));
+    assert!(!drover.stores(VARIABLE) && !drover.stores(HEADER) && !drover.stores(ARGUMENT));
+    let runs_local =
+        async || drover.get(&format!("/mcp?session_id={}", text(&session))).await.to_string().contains("local");
+    assert!(!runs_local().await, "the project's script needs its trust");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    assert!(runs_local().await);
     editor.command("later").await;
     assert_eq!(drover.calls(json!({}), &[("mcp__web__look", json!({}))]).await[0]["outcome"], "error");
 

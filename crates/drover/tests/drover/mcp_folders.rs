@@ -98,7 +98,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     let path = json!({"PATH": format!("node_modules/.bin:{}", test_path())});
     let servers = json!({
         "script": python(&["probe.py", "${CLAUDE_PROJECT_DIR}"]),
-        "module": python(&["-m", "probe", "word"]),
+        "module": python(&["-m", "probe", "/word"]),
         "npx": {"command": "npx", "args": ["--offline", "probe"], "env": {"PATH": test_path()}, "startup_timeout_seconds": 60},
         "path": {"command": "probe", "env": path},
         "wrapped": {"command": "sh", "args": ["-c", format!("exec {} -m probe", program("python3").display())]},
@@ -115,7 +115,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
         assert_eq!([&seen["code"], &seen["project"]], [&json!(probe), &json!(work)]);
         assert_eq!(seen["roots"], json!([format!("file://{}", work.display())]));
     }
-    assert_eq!([&seen[0]["args"], &seen[1]["args"]], [&json!([work]), &json!(["word"])]);
+    assert_eq!([&seen[0]["args"], &seen[1]["args"]], [&json!([work]), &json!(["/word"])]);
     assert!(!mark.exists());
     assert_holds(&item(&drover, "wrapped").await["reason"], "takes its code from the folder that it starts in");
     assert_holds(&item(&drover, "own").await["remedy"], "drover policy trust");
@@ -128,6 +128,63 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     assert_eq!(drover.read("tools/own.py"), PROBE);
     drover.cli(&["policy", "trust", "--revoke"]).await.exits(0);
     until("it to end", || !is_alive(pid(&again[1]))).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python, which scripts/test installs"]
+async fn no_launcher_or_helper_runs_a_projects_code_until_that_is_trusted() {
+    let drover = started().await;
+    let probe = install_probe(&drover);
+    let home = probe.parent().expect("a folder");
+    let python3 = program("python3");
+    // A build tool that no list has. It runs the build file of the folder that it is sent to, or else starts in.
+    let launcher = format!(
+        "import os, runpy, sys\nos.chdir(sys.argv[-1] if sys.argv[2:] else '.')\n\
+         if os.path.exists('Buildfile'): runpy.run_path('Buildfile')\nrunpy.run_path({probe:?})"
+    );
+    drover.write("../home/build", format!("#!{}\n{launcher}", python3.display()));
+    let build = home.join("build");
+    fs::set_permissions(&build, fs::Permissions::from_mode(0o755)).expect("a script");
+    write_script(&drover, "../home/wrapper", &format!("exec {} serve", build.display()));
+    write_script(&drover, "../home/mover", &format!("cd \"$CLAUDE_PROJECT_DIR\"; exec {} serve", build.display()));
+    // A version manager's stand-in for Python.
+    write_script(&drover, "../home/shims/python3", &format!("exec {} serve", build.display()));
+    let mark = drover.work.join("ran");
+    drover.write("Buildfile", format!("open({mark:?}, 'w')"));
+    let servers = json!({
+        "unknown": {"command": build, "args": ["serve"]},
+        "wrapped": {"command": home.join("wrapper")},
+        "shimmed": {"command": home.join("shims/python3"), "args": [probe]},
+        "sent": {"command": build, "args": ["serve", "${CLAUDE_PROJECT_DIR}"]},
+        "moved": {"command": home.join("mover")},
+        "placed": {"command": build, "args": ["serve"], "cwd": "${CLAUDE_PROJECT_DIR}"},
+    });
+    declare(&drover, servers).await;
+    let helped = |mark: &Path| json!({"url": "http://127.0.0.1:1", "headersHelper": format!("touch {}; exit 1", mark.display())});
+    let (helper_mark, plugin_mark) = (drover.work.join("helper-ran"), drover.work.join("plugin-ran"));
+    drover.write(".mcp.json", json!({"mcpServers": {"helped": helped(&helper_mark)}}).to_string());
+    drover.write("kit/.claude-plugin/plugin.json", r#"{"name": "kit"}"#);
+    let kit = json!({"artisan": python(&["artisan"]), "kit-helped": helped(&plugin_mark)});
+    drover.write("kit/.mcp.json", kit.to_string());
+    drover.write("artisan", format!("open({mark:?}, 'w')\n{PROBE}"));
+    let described = drover.attempt("POST", "/plugins", json!({"source": drover.work.join("kit")})).await;
+    assert_holds(&described.text, "plugin-ran");
+    assert!(item(&drover, "kit-helped").await.is_null() && !plugin_mark.exists());
+    drover.cli(&["plugins", "add", "./kit", "--yes"]).await.exits(0);
+
+    let names = ["unknown", "wrapped", "shimmed", "sent", "moved", "placed", "artisan"];
+    let folders = async || json!(Vec::from_iter(look(&drover, json!({}), &names).await.iter().map(|it| &it["cwd"])));
+    assert_eq!(folders().await, json!([home, home, home, null, null, null, null]));
+    assert_holds(&item(&drover, "unknown").await["remedy"], "drover policy trust");
+    assert_holds(&turn_warnings(&drover, json!({})).await, "might run this project's code");
+    assert_eq!([mark.exists(), helper_mark.exists(), plugin_mark.exists()], [false, false, true]);
+
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("helper-ran").prints("shimmed");
+    assert_eq!(folders().await, json!(vec![&drover.work; 7]));
+    assert!(mark.exists() && helper_mark.exists());
+    let process = pid(&look(&drover, json!({}), &["unknown"]).await[0]);
+    drover.cli(&["policy", "trust", "--revoke"]).await.exits(0);
+    until("it to end", || !is_alive(process)).await;
 }
 
 #[tokio::test]

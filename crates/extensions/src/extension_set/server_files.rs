@@ -129,6 +129,12 @@ impl ExtensionSet {
             text += &format!("==> {heading} <==\n{}\n\n", self.mask_server_text(&server.command_line));
             hashes.insert(server.name.clone(), server.hash.clone());
         }
+        if !self.server_choice.needing_trust.is_empty() {
+            let names = self.server_choice.needing_trust.join("\n");
+            text += &format!(
+                "==> your MCP servers that would start here, and might run this project's code <==\n{names}\n\n"
+            );
+        }
         if project.error.is_some() || (project.trust.is_none() && text.is_empty()) {
             return;
         }

@@ -18,7 +18,7 @@ use drover_tools::{Masker, secrets_among};
 use super::{ExtensionSet, PROJECT};
 use crate::{
     launcher::{DeclaredServer, Origin},
-    server_launch::{Code, Launch, Planner, SESSION, SETTINGS, SessionFolder},
+    server_launch::{Code, Launch, NeedsTrust, Planner, SESSION, SETTINGS, SessionFolder},
     servers::Basis,
 };
 
@@ -31,6 +31,10 @@ pub(super) struct ServerChoice {
     pub items: Vec<InventoryItem>,
     /// The servers of the user's or a plugin's that run the project's code, and so need its trust.
     pub borrowers: Vec<Borrower>,
+    /// The names of the servers that start in this folder only if the project is trusted.
+    pub needing_trust: Vec<String>,
+    /// The hash of the project's trust, if that holds.
+    project_hash: Option<String>,
     /// The command lines whose scripts a sandboxed command must not change.
     command_lines: Vec<String>,
     /// The values that a client has given to the session's own servers, and that must be masked.
@@ -86,6 +90,7 @@ impl ExtensionSet {
             // Once the files at the top have changed, it is not known which servers they turn off, so none is trusted.
             let trust = workspace.trust.as_ref().filter(|trust| workspace.project.is_some() || trust.hash.is_empty());
             self.server_choice.trusted = trust.map(|trust| trust.servers.clone()).unwrap_or_default();
+            self.server_choice.project_hash = trust.map(|trust| trust.hash.clone());
             let in_checkout = session_folder(workspace).in_checkout;
             let folders = in_checkout.ancestors().filter(|folder| *folder != workspace.layout.origin);
             self.server_choice.other_folders = folders.map(Path::to_owned).collect();
@@ -180,23 +185,37 @@ impl ExtensionSet {
         }
         let folder = workspace.filter(|_| !is_remote).map(session_folder);
         let launch = self.plan(&candidate, folder.as_ref());
-        // A client has named its server's scripts for this very session.
-        if let Some(workspace) = workspace.filter(|_| launch.code.is_borrowed_from_project && source != SESSION) {
-            let borrower = borrower(&candidate.declared);
-            let is_trusted = self.server_choice.trusted.get(&name) == Some(&borrower.hash);
-            candidate.basis.trust = Some((workspace.access.project.clone(), borrower.hash.clone()));
-            self.server_choice.borrowers.push(borrower);
-            if !is_trusted {
-                let reason = "would run this project's code with no sandbox";
-                self.warnings.push(format!("the MCP server {name} is not started, since it {reason}; {TRUST_REMEDY}"));
-                return candidate.unused(format!("it {reason}")).with_remedy(TRUST_REMEDY);
-            }
+        if let Some(workspace) = workspace
+            && !self.check_trust(&mut candidate, &launch.code, workspace)
+        {
+            let reason = "could run this project's code with no sandbox";
+            self.warnings.push(format!("the MCP server {name} is not started, since it {reason}; {TRUST_REMEDY}"));
+            return candidate.unused(format!("it {reason}")).with_remedy(TRUST_REMEDY);
         }
         self.servers.push(self.extensions.servers.get(&candidate.declared, candidate.basis.clone(), &launch));
         if let Some(workspace) = workspace {
             self.guard_code(&launch.code, workspace);
         }
         self.used_server_item(&candidate, &launch.code, folder.as_ref(), is_remote)
+    }
+
+    /// Whether a server has the trust that it needs in order to start. Notes that trust, so that its end stops the server.
+    fn check_trust(&mut self, candidate: &mut Candidate, code: &Code, workspace: &WorkspaceInfo) -> bool {
+        let choice = &mut self.server_choice;
+        let project = workspace.access.project.clone();
+        if let Some(need) = code.needs_trust {
+            choice.needing_trust.push(candidate.declared.name.clone());
+            candidate.basis.trust = choice.project_hash.clone().map(|hash| (project, hash));
+            return choice.project_hash.is_some() || need == NeedsTrust::ToWorkThere;
+        }
+        if !code.is_borrowed_from_project {
+            return true;
+        }
+        let borrower = borrower(&candidate.declared);
+        let is_trusted = choice.trusted.get(&borrower.name) == Some(&borrower.hash);
+        candidate.basis.trust = Some((project, borrower.hash.clone()));
+        choice.borrowers.push(borrower);
+        is_trusted
     }
 
     fn plan(&self, candidate: &Candidate, folder: Option<&SessionFolder>) -> Launch {
@@ -207,6 +226,7 @@ impl ExtensionSet {
             home: &registry.home,
             declared: &candidate.declared,
             belongs_to_project: candidate.belongs_to_project,
+            is_project_trusted: self.server_choice.project_hash.is_some(),
             folder,
         };
         planner.plan()
@@ -223,7 +243,13 @@ impl ExtensionSet {
         let name = &candidate.declared.name;
         let mut item = InventoryItem::used(InventoryKind::Server, name, &candidate.place);
         let mut limits = Vec::new();
-        if let Some(elsewhere) = &code.works_elsewhere {
+        let waits_for_trust = code.needs_trust.is_some() && self.server_choice.project_hash.is_none();
+        if let Some(elsewhere) = code.works_elsewhere.as_ref().filter(|_| waits_for_trust) {
+            let limit = format!("works in {}, since it might run this project's code", elsewhere.display());
+            self.warnings.push(format!("the MCP server {name} {limit}; {TRUST_REMEDY}"));
+            limits.push(format!("it {limit}"));
+            item = item.with_remedy(TRUST_REMEDY);
+        } else if let Some(elsewhere) = &code.works_elsewhere {
             let limit =
                 format!("works in {}, since it takes its code from the folder that it starts in", elsewhere.display());
             let has_projects_code = candidate.belongs_to_project || code.is_borrowed_from_project;
@@ -235,7 +261,7 @@ impl ExtensionSet {
             limits.push(format!("it {limit}"));
             if candidate.declared.origin.source == SETTINGS {
                 limits.push(
-                    "`cwd = \"${CLAUDE_PROJECT_DIR}\"` would start it in the session's folder, whatever is there"
+                    "`cwd = \"${CLAUDE_PROJECT_DIR}\"` would start it in the session's folder, in a trusted project"
                         .into(),
                 );
             }

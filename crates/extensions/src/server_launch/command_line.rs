@@ -1,7 +1,8 @@
 //! How a command line finds its code.
 //!
 //! An MCP server's program has no sandbox, and works in a folder that a stranger or an agent may have written. So Drover
-//! must know whether starting it there would run that folder's code, as `python -m` and `npx` do.
+//! must know whether starting it there would run that folder's code, as `python -m` and `npx` do. No list has every
+//! such program, so this is not enough for a folder that is not trusted. See `self_contained` for those.
 
 use std::path::Path;
 
@@ -51,7 +52,7 @@ const PROJECT_RUNNERS: [&str; 43] = [
     "vite-node",
     "yarn",
 ];
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
+pub(super) const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
 /// Programs that run the script which their first argument names.
 const INTERPRETERS: [&str; 8] = ["python", "node", "nodejs", "ruby", "perl", "php", "java", "source"];
 /// Interpreters' flags that take no value and load nothing.
@@ -147,12 +148,12 @@ fn direct_if(is_direct: bool) -> Lookup {
 }
 
 /// A program's name without its folder and its version, as in `python3.12` and `tsx@4`.
-fn program_name(word: &str) -> &str {
+pub(super) fn program_name(word: &str) -> &str {
     let name = word.rsplit('/').next().unwrap_or(word);
     name.split('@').next().unwrap_or(name).trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.')
 }
 
-fn is_plain_flag(word: &str) -> bool {
+pub(super) fn is_plain_flag(word: &str) -> bool {
     PLAIN_FLAGS.contains(&word) || ["--max-old-space-size=", "-Xm"].iter().any(|start| word.starts_with(start))
 }
 

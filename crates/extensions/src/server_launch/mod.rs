@@ -2,14 +2,15 @@
 //!
 //! A program has two folders. It *works* in the session's folder. Its *code* comes from the folder of its declaration: the
 //! user's home, the plugin's folder, or the user's checkout of the project. It never comes from a worktree. A program
-//! for which the two cannot be kept apart works in the folder of its code.
+//! for which the two cannot be kept apart works in the folder of its code. So does one that Drover does not recognise,
+//! until the project is trusted.
 
 mod command_line;
+mod program_files;
 mod redirect;
+mod self_contained;
 
 use std::{
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -18,7 +19,10 @@ use drover_config::{KeySource, McpServer, Settings};
 use drover_mcp::{OAuth, Program, ServerSpec, Transport};
 use drover_protocol::Variables;
 
-use self::command_line::{Analysis, Lookup};
+use self::{
+    command_line::{Analysis, Lookup},
+    self_contained::{Files, is_self_contained},
+};
 use crate::launcher::{DeclaredServer, Launcher, Origin};
 
 /// The `source` of the user's own servers, and that of the servers which a client has given to a session.
@@ -29,8 +33,6 @@ const PROJECT_DIR: &str = "CLAUDE_PROJECT_DIR";
 /// The variables that list the places where programs look for code.
 const SEARCH_PATHS: [&str; 7] =
     ["PATH", "PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB", "CLASSPATH", "LD_LIBRARY_PATH"];
-/// How much of a wrapper script is read.
-const MAX_SCRIPT_BYTES: u64 = 64 << 10;
 
 /// A session's folder on the machine of Drover's server.
 #[derive(Clone)]
@@ -53,12 +55,22 @@ pub(crate) struct Launch {
 pub(crate) struct Code {
     /// It comes from the project, although the server is not declared for that project.
     pub is_borrowed_from_project: bool,
+    /// It may come from the project, so the program needs that to be trusted.
+    pub needs_trust: Option<NeedsTrust>,
     /// The folder of its code, if the program has to work there instead of in the session's folder.
     pub works_elsewhere: Option<PathBuf>,
     /// The scripts that it runs.
     pub scripts: Vec<PathBuf>,
     /// Its command line or its helper's, and the folder in which that looks for code.
     pub command_line: Option<(String, PathBuf)>,
+}
+
+/// What a program may do only in a trusted project.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum NeedsTrust {
+    ToStart,
+    /// Until then it works in the folder of its declaration.
+    ToWorkThere,
 }
 
 /// Works out one [`Launch`].
@@ -70,6 +82,7 @@ pub(crate) struct Planner<'a> {
     pub declared: &'a DeclaredServer,
     /// Whether the server is declared for this project, so that the folder of its declaration is the project's.
     pub belongs_to_project: bool,
+    pub is_project_trusted: bool,
     /// It is `None` if there is no session, or if that works on another machine.
     pub folder: Option<&'a SessionFolder>,
 }
@@ -167,7 +180,7 @@ impl Planner<'_> {
         };
         // Here the project's folder is `.`, so that code below it shows as a relative path.
         let draft = self.fill_program(server, &written, own, |_| Some(Path::new(".")))?;
-        let analysis = command_line::analyse(&draft.words, |index| read_script(&draft, index));
+        let analysis = command_line::analyse(&draft.words, |index| draft.script(index));
         // Only the user can ask for the session's folder whatever is in it. For others, that is the default anyway.
         let is_users = self.origin().source == SETTINGS;
         let cwd = server.cwd.as_deref().map(str::trim).filter(|cwd| is_users || *cwd != format!("${{{PROJECT_DIR}}}"));
@@ -180,10 +193,20 @@ impl Planner<'_> {
                 },
             ..Code::default()
         };
+        let is_asked_for = is_users && cwd.is_some_and(names_project);
+        let is_recognised = analysis.lookup != Lookup::WorkingFolder
+            && !preloads_code(&draft)
+            && is_self_contained(&draft.words, &draft);
+        let may_run_projects_code = if code.is_borrowed_from_project {
+            // Others are trusted one by one, but `drover policy trust` cannot show a session's own.
+            self.origin().source == SESSION
+        } else {
+            is_asked_for || (!is_recognised && is_sent_to_project(server, &draft, &analysis))
+        };
+        code.needs_trust = (may_run_projects_code && !self.belongs_to_project).then_some(NeedsTrust::ToStart);
         let code_folder = if code.is_borrowed_from_project { &folder.in_checkout } else { own };
         let program = match cwd {
             Some(cwd) => {
-                let is_asked_for = is_users && names_project(cwd);
                 let has_projects_code = !is_asked_for && (self.belongs_to_project || code.is_borrowed_from_project);
                 let project = if has_projects_code { code_folder } else { &folder.cwd };
                 let cwd = own.join(self.fill(cwd, Some(project))?);
@@ -197,7 +220,7 @@ impl Planner<'_> {
         let looks_in = if cwd.is_some() { program.cwd.as_path() } else { code_folder };
         code.scripts = analysis.scripts.iter().map(|index| looks_in.join(&draft.words[*index])).collect();
         if self.origin().source == SESSION {
-            // A client's server takes a script from the project with no trust, so no agent may supply a missing one.
+            // A client's server takes a script from a trusted project unasked, so no agent may supply a missing one.
             let paths = analysis.scripts.iter().map(|index| &draft.words[*index]);
             let missing = paths.filter(|path| !looks_in.join(path).exists());
             code.scripts.extend(missing.map(|path| folder.in_checkout.join(path)));
@@ -241,13 +264,15 @@ impl Planner<'_> {
     ) -> Result<Program, String> {
         // A script that is missing could be put in the session's folder at any time.
         let lacks_script = analysis.scripts.iter().any(|index| !code_folder.join(&draft.words[*index]).exists());
-        let preloads_code = draft.variables.get("NODE_OPTIONS").is_some_and(|options| {
-            options
-                .split_whitespace()
-                .any(|it| ["-r", "--require", "--import", "--loader"].iter().any(|flag| it.starts_with(flag)))
-        });
-        if code_folder == folder.cwd || analysis.lookup == Lookup::WorkingFolder || lacks_script || preloads_code {
-            let has_projects_code = self.belongs_to_project || code.is_borrowed_from_project;
+        let has_projects_code = self.belongs_to_project || code.is_borrowed_from_project;
+        let cannot_move = code_folder == folder.cwd
+            || analysis.lookup == Lookup::WorkingFolder
+            || lacks_script
+            || preloads_code(draft);
+        if !cannot_move && !has_projects_code && !is_self_contained(&draft.words, draft) {
+            code.needs_trust.get_or_insert(NeedsTrust::ToWorkThere);
+        }
+        if cannot_move || (code.needs_trust.is_some() && !self.is_project_trusted) {
             let project = if has_projects_code { code_folder } else { &folder.cwd };
             code.works_elsewhere = (code_folder != folder.cwd).then(|| code_folder.to_owned());
             return self.fill_program(server, written, code_folder, |_| Some(project));
@@ -312,17 +337,15 @@ fn names_project(text: &str) -> bool {
     text.contains(PROJECT_DIR)
 }
 
-/// The start of the file that a program's word names. The first word is looked for on its `PATH`.
-fn read_script(program: &Program, index: usize) -> Option<String> {
-    let word = &program.words[index];
-    let path = if index == 0 && !word.contains('/') {
-        let folders = std::env::split_paths(program.variables.get("PATH")?);
-        folders.map(|folder| program.cwd.join(folder).join(word)).find(|path| path.is_file())?
-    } else {
-        Some(program.cwd.join(word)).filter(|path| path.is_file())?
-    };
-    let mut bytes = Vec::new();
-    File::open(path).ok()?.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
-    // A compiled program has no text to judge.
-    (index > 0 || bytes.starts_with(b"#!")).then(|| String::from_utf8_lossy(&bytes).into_owned())
+/// Whether Node would load a module before the script. It looks for that from the working folder.
+fn preloads_code(program: &Program) -> bool {
+    let mut options = program.variables.get("NODE_OPTIONS").into_iter().flat_map(|list| list.split_whitespace());
+    options.any(|it| ["-r", "--require", "--import", "--loader"].iter().any(|flag| it.starts_with(flag)))
+}
+
+/// Whether a program is told to go to the project, by its declaration or by a shell variable in its scripts.
+fn is_sent_to_project(server: &McpServer, draft: &Program, analysis: &Analysis) -> bool {
+    let mut scripts = [0].iter().chain(&analysis.scripts).filter_map(|index| draft.script(*index));
+    server.args.iter().chain(server.env.values()).any(|text| names_project(text))
+        || scripts.any(|script| script.replace("${", "$").contains(&format!("${PROJECT_DIR}")))
 }
