@@ -104,8 +104,7 @@ fn purpose(origin: &CallOrigin) -> Option<&'static str> {
         CallOrigin::Setup => Some("setting up the worktree"),
         CallOrigin::Teardown => Some("tearing down the worktree"),
         CallOrigin::Verify => Some("checking the work"),
-        CallOrigin::Expansion => Some("filling in the prompt"),
-        CallOrigin::Review | CallOrigin::Screen { .. } | CallOrigin::Step { .. } => None,
+        CallOrigin::Expansion | CallOrigin::Review | CallOrigin::Screen { .. } | CallOrigin::Step { .. } => None,
     }
 }
 
