@@ -256,3 +256,12 @@ test("the keyboard alone starts a session", async ({ page, server, model, open }
   await page.keyboard.press("Control+Enter");
   await expect(page.locator(".prose")).toHaveText("Hello.");
 });
+
+test("what a hook tells the model is shown, as text", async ({ page, server, model, open }) => {
+  const hook = { type: "command", command: "echo '<b>On main</b>'" };
+  server.write("home/.drover/hooks.json", JSON.stringify({ hooks: { SessionStart: [{ hooks: [hook] }] } }));
+  model.on("Greet", "Hello.");
+  await open(`/sessions/${await server.run("Greet")}`);
+  await page.getByText("What a SessionStart hook says").click();
+  await expect(page.getByText("<b>On main</b>")).toBeVisible();
+});

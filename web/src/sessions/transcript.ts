@@ -139,6 +139,10 @@ export class Transcript {
         return this.add({ kind: "note", text: "Old tool output was left out, to make room" });
       case "guardian.judged":
         return this.add({ kind: "folded", title: `${data.check}: ${data.verdict}`, text: data.text });
+      case "hooks.ran":
+        // The hooks that follow each step would fill the page.
+        if (!data.context || data.event === "PostToolBatch") return;
+        return this.add({ kind: "folded", title: `What a ${data.event} hook says`, text: data.context });
       case "warning.raised":
         return this.add({ kind: "note", tone: "warn", text: data.text });
       case "event.damaged":
