@@ -30,6 +30,7 @@ const AUTHORITY_VARIABLES: [&str; 3] = ["NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUND
 /// would slow the start and fill memory.
 pub struct Http {
     is_http1_only: bool,
+    decodes_gzip: bool,
     plain: Scheme,
     secure: Scheme,
     /// The hosts that bypass the proxy, in the syntax of `NO_PROXY`.
@@ -51,6 +52,12 @@ impl Http {
         Self { is_http1_only: true, ..Self::new(variables) }
     }
 
+    /// Clients that give a file's bytes as they are. Some servers call a `.tgz` gzip-encoded, and decoding it would
+    /// change its digest.
+    pub fn for_downloads(variables: &Variables) -> Self {
+        Self { decodes_gzip: false, ..Self::new(variables) }
+    }
+
     pub fn new(variables: &Variables) -> Self {
         let first =
             |names: &[&'static str]| names.iter().find_map(|&name| Some((name, variable(variables, name)?.to_owned())));
@@ -61,6 +68,7 @@ impl Http {
         let (_, unproxied) = first(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
         Self {
             is_http1_only: false,
+            decodes_gzip: true,
             plain: scheme(&["http_proxy", "HTTP_PROXY"]),
             secure: scheme(&["https_proxy", "HTTPS_PROXY"]),
             unproxied: format!("localhost,127.0.0.0/8,::1,{unproxied}"),
@@ -97,6 +105,7 @@ impl Http {
             .user_agent(USER_AGENT)
             // A redirect would carry the key to wherever it points.
             .redirect(redirect::Policy::none())
+            .gzip(self.decodes_gzip)
             .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);

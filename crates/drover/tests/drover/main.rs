@@ -47,6 +47,7 @@ mod local_models;
 mod logging;
 mod machines;
 mod manual;
+mod marketplace_redirects;
 mod marketplaces;
 mod mcp;
 mod mcp_folders;

@@ -148,8 +148,8 @@ impl Plugins {
         let failed = bad_source(&location.source);
         let mut source = location.parse().map_err(&failed)?;
         // A repository may name a marketplace in a folder, where only a marketplace's own file can be read.
-        let is_download = matches!(source, Source::Document { .. } | Source::Archive { .. });
-        let reach = if location.is_projects && is_download { Reach::Loopback } else { Reach::Anywhere };
+        let is_on_disk = source.reach() == Reach::Anywhere;
+        let reach = if location.is_projects && !is_on_disk { Reach::Loopback } else { Reach::Anywhere };
         let mut path = location.path.clone().unwrap_or_default();
         let mut warnings = Vec::new();
         let mut fetched = self.fetcher.download(&source, reach).await;
@@ -191,10 +191,7 @@ impl Location {
 
     /// What the entries of the marketplace that is here may name.
     pub(super) fn reach_of_entries(&self, source: &Source) -> Reach {
-        match source.reach() {
-            Reach::Anywhere if self.is_projects => Reach::Network,
-            reach => reach,
-        }
+        if self.is_projects { Reach::Network } else { source.reach() }
     }
 }
 

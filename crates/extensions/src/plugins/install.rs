@@ -43,7 +43,7 @@ struct Candidate {
 enum Fetching {
     Done(Box<Candidate>),
     /// Fetching it means running a command, which a person has not agreed to yet.
-    NeedsLeave(Box<Plugin>),
+    NeedsApproval(Box<Plugin>),
 }
 
 /// A plugin that has been read, and can be installed.
@@ -62,8 +62,8 @@ impl Extensions {
             None => self.plugins.fetch_folder(&location).await?,
             Some(name) => match self.plugins.fetch_listed(&location, name, allow_command.as_deref()).await? {
                 Fetching::Done(candidate) => *candidate,
-                Fetching::NeedsLeave(shown) if approve.is_none() => return Ok(*shown),
-                Fetching::NeedsLeave(_) => return Err(changed(name)),
+                Fetching::NeedsApproval(shown) if approve.is_none() => return Ok(*shown),
+                Fetching::NeedsApproval(_) => return Err(changed(name)),
             },
         };
         let (preview, fetched, shown) =
@@ -95,7 +95,7 @@ impl Plugins {
             EntrySource::Elsewhere { source: Source::Command { script, .. }, .. }
                 if allowed_command != Some(&script) =>
             {
-                return Ok(Fetching::NeedsLeave(Box::new(Plugin {
+                return Ok(Fetching::NeedsApproval(Box::new(Plugin {
                     name: name.to_owned(),
                     description: text(entry, "description").unwrap_or_default().to_owned(),
                     source: location.source.clone(),

@@ -1,27 +1,27 @@
 //! Downloading one file over HTTP, within limits.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
+use drover_models::{Http, root_cause};
 use drover_protocol::Variables;
-use reqwest::{Client, Response, header::LOCATION, redirect::Policy};
+use reqwest::{Response, header::LOCATION};
 use url::Url;
 
-use super::location::{Reach, is_loopback};
+use super::location::Reach;
 
 const MAX_REDIRECTS: usize = 5;
 
-/// Downloads a file. Each redirect must stay within `reach`, and only the first URL's origin gets the headers.
 pub(super) async fn get(
+    http: &Http,
     url: &Url,
     headers: &Variables,
-    reach: Reach,
     max_bytes: u64,
     timeout: Duration,
 ) -> Result<Vec<u8>, String> {
     let download = async {
-        let mut response = follow_redirects(url, headers, reach).await?;
+        let mut response = follow_redirects(http, url.clone(), headers.clone()).await?;
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
             if (bytes.len() + chunk.len()) as u64 > max_bytes {
                 return Err(format!("it has more than {} MiB", max_bytes >> 20));
             }
@@ -33,45 +33,28 @@ pub(super) async fn get(
     tokio::time::timeout(timeout, download).await.map_err(too_late)?
 }
 
-async fn follow_redirects(first: &Url, headers: &Variables, reach: Reach) -> Result<Response, String> {
-    let mut url = first.clone();
+/// A server may redirect only to what a marketplace on it could name. The headers stop at the first other origin, and
+/// stay away even if that one leads back.
+async fn follow_redirects(http: &Http, mut url: Url, mut headers: Variables) -> Result<Response, String> {
     for _ in 0..=MAX_REDIRECTS {
-        let mut request = client(&url)?.get(url.clone());
-        if url.origin() == first.origin() {
-            for (name, value) in headers {
-                request = request.header(name, value);
-            }
+        let mut request = http.client(url.as_str()).map_err(|error| error.to_string())?.get(url.clone());
+        for (name, value) in &headers {
+            request = request.header(name, value);
         }
-        let response = request.send().await.map_err(root_cause)?;
+        let response = request.send().await.map_err(|error| root_cause(&error))?;
         let status = response.status();
-        match response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok()) {
-            _ if status.is_success() => return Ok(response),
-            Some(target) if status.is_redirection() => {
-                if url.scheme() == "https" && target.scheme() != "https" {
-                    return Err("it redirects from HTTPS to plain HTTP".to_owned());
-                }
-                reach.check_download(&target).map_err(|why| format!("it redirects, and {why}"))?;
-                url = target;
-            }
-            _ => return Err(format!("the server has answered {status}")),
+        if status.is_success() {
+            return Ok(response);
         }
+        let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
+        let Some(target) = target.filter(|_| status.is_redirection()) else {
+            return Err(format!("the server has answered {status}"));
+        };
+        if target.origin() != url.origin() {
+            Reach::of_server(&url).check_download(&target).map_err(|why| format!("it redirects, and {why}"))?;
+            headers.clear();
+        }
+        url = target;
     }
     Err(format!("it redirects more than {MAX_REDIRECTS} times"))
-}
-
-fn client(url: &Url) -> Result<Client, String> {
-    // Installs the TLS crypto provider. It fails only if one is installed already.
-    #[expect(deprecated, reason = "ring is the provider that is built")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    // Some servers call a `.tgz` gzip-encoded. Decoding it would change its digest.
-    let client = Client::builder().redirect(Policy::none()).no_gzip().user_agent("drover");
-    if is_loopback(url) { client.no_proxy() } else { client }.build().map_err(root_cause)
-}
-
-fn root_cause(error: reqwest::Error) -> String {
-    let mut cause: &dyn Error = &error;
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
-    cause.to_string()
 }

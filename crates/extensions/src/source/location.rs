@@ -105,7 +105,7 @@ impl Source {
             Self::Document { url, .. } | Self::Archive { url, .. } => Some(url.clone()),
             Self::Npm(_) | Self::Command { .. } => None,
         };
-        if url.is_some_and(|url| is_loopback(&url)) { Reach::Loopback } else { Reach::Network }
+        url.as_ref().map_or(Reach::Network, Reach::of_server)
     }
 
     /// Fails if it lies beyond `reach`, or holds a password, which would be stored and shown.
@@ -157,6 +157,11 @@ impl fmt::Display for Source {
 }
 
 impl Reach {
+    /// What the server at this URL may name.
+    pub(super) fn of_server(url: &Url) -> Self {
+        if is_loopback(url) { Self::Loopback } else { Self::Network }
+    }
+
     /// Fails unless a file may be downloaded from this URL.
     pub(super) fn check_download(self, url: &Url) -> Result<(), String> {
         if !url.username().is_empty() || url.password().is_some() {
@@ -214,7 +219,7 @@ fn address(url: &Url) -> Option<IpAddr> {
     }
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_end_matches('.').to_lowercase();
     let is_localhost = host == "localhost" || host.ends_with(".localhost");
     is_localhost || address(url).is_some_and(|address| address.is_loopback() || address.is_unspecified())

@@ -20,6 +20,7 @@ use std::{
 
 use drover_environments::{Environments, Keyring};
 use drover_exec::digest;
+use drover_models::Http;
 use drover_requests::{Error, Result};
 use tempfile::TempDir;
 
@@ -42,6 +43,7 @@ pub(super) struct Fetcher {
     staging: PathBuf,
     environments: Arc<Environments>,
     keyring: Arc<Keyring>,
+    http: Arc<Http>,
 }
 
 /// A whole source on this machine's disk. What has been downloaded is deleted when this is dropped.
@@ -71,7 +73,8 @@ impl Fetcher {
     pub fn new(home: &Path, environments: Arc<Environments>, keyring: Arc<Keyring>) -> Self {
         let staging = home.join("staging");
         let _ = fs::remove_dir_all(&staging);
-        Self { staging, environments, keyring }
+        let http = Arc::new(Http::for_downloads(&keyring.variables));
+        Self { staging, environments, keyring, http }
     }
 
     /// Copies a source that a person has named into a new staging folder. `path` picks a folder within it.
@@ -82,7 +85,7 @@ impl Fetcher {
     }
 
     /// Brings a source to this machine, and runs nothing of it. Only a [`Source::Command`] is itself a program, so the
-    /// caller must have a person's leave for that.
+    /// caller must have a person's approval for that.
     pub async fn download(&self, source: &Source, reach: Reach) -> Result<Download, String> {
         source.check(reach)?;
         let staging = fs::create_dir_all(&self.staging).and_then(|()| TempDir::new_in(&self.staging));
@@ -93,7 +96,7 @@ impl Fetcher {
         let top = match source {
             Source::Path(path) => path.clone(),
             Source::Git { url, revision, is_pinned } => {
-                let found = git::check_out(&self.shell(&scratch, TIMEOUT), url, revision.as_deref()).await?;
+                let found = git::check_out(&self.shell(&scratch, TIMEOUT), url, revision.as_deref(), reach).await?;
                 if *is_pinned && revision.as_ref() != Some(&found) {
                     return Err(format!("it has given the commit {found}, and not the one that is pinned"));
                 }
@@ -101,13 +104,13 @@ impl Fetcher {
                 scratch
             }
             Source::Document { url, headers } => {
-                let bytes = http::get(url, headers, reach, MAX_DOCUMENT_BYTES, TIMEOUT).await?;
+                let bytes = http::get(&self.http, url, headers, MAX_DOCUMENT_BYTES, TIMEOUT).await?;
                 let file = scratch.join("marketplace.json");
                 tokio::fs::write(&file, bytes).await.map_err(|error| error.to_string())?;
                 file
             }
             Source::Archive { url, sha256, headers } => {
-                let bytes = http::get(url, headers, reach, copy::MAX_BYTES, TIMEOUT).await?;
+                let bytes = http::get(&self.http, url, headers, copy::MAX_BYTES, TIMEOUT).await?;
                 unpack(bytes, sha256.clone(), scratch).await?
             }
             Source::Npm(package) => {
