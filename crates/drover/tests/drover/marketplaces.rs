@@ -269,14 +269,19 @@ async fn a_plugin_keeps_its_folders_name_and_gets_its_options() {
     // The release put a plugin's files directly in a folder that is named by its hash.
     let hook =
         r#"echo "$(basename "$CLAUDE_PLUGIN_ROOT") $CLAUDE_PLUGIN_OPTION_LEVEL $CLAUDE_PLUGIN_OPTION_TOKEN" > seen"#;
+    let by_argument =
+        json!({"command": "sh", "args": ["-c", "echo $0 | tee given >&2; exit 2", "${user_config.token}"]});
     let manifest = json!({
         "name": "kit",
-        "hooks": {"PostToolUse": [{"hooks": [{"command": hook}, {"command": "true", "args": ["${user_config.token}"]}]}]},
+        "commands": "./more",
+        "hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": hook}, by_argument]}]},
         "userConfig": {"level": {"type": "number", "max": 5, "required": true}, "token": {"sensitive": true, "required": true}},
-        "mcpServers": {"x": {"command": "true", "args": ["${user_config.level}", "${user_config.token}"], "disabled": true}},
+        "mcpServers": {"x": {"command": "sh", "args": ["-c", "echo got $0 $1 >&2", "${user_config.level}", "${user_config.token}"]}},
     });
     for folder in ["kit_code", "../home/.drover/plugins/installed/kit-0123456789abcdef"] {
         drover.write(&format!("{folder}/.claude-plugin/plugin.json"), manifest.to_string());
+        drover.write(&format!("{folder}/commands/usual.md"), "Text");
+        drover.write(&format!("{folder}/more/named.md"), "${user_config.token}");
     }
     let entry = json!({"name": "kit", "source": drover.work.join("kit_code"), "revision": null, "path": null, "commit": null, "hash": "0123456789abcdef00"});
     drover.write("../home/.drover/plugins/installed.json", json!([entry]).to_string());
@@ -286,6 +291,10 @@ async fn a_plugin_keeps_its_folders_name_and_gets_its_options() {
         drover.read("seen").trim().to_owned()
     };
     assert_eq!(seen().await, "kit-0123456789abcdef");
+    assert!(!drover.work.join("given").exists());
+    let old = &drover.get("/plugins").await["items"][0];
+    assert_eq!(old["hash"], entry["hash"]);
+    assert_holds(&old["provides"].to_string(), r#""command /usual","command /named""#);
     let remedies: Vec<_> = inventory(&drover).await.iter().filter_map(|item| item.get("remedy").cloned()).collect();
     assert_eq!(
         remedies,
@@ -296,10 +305,21 @@ async fn a_plugin_keeps_its_folders_name_and_gets_its_options() {
     upgrade("level=9").await.exits(2).says("must be a number");
     upgrade("token=x").await.exits(2).says("drover secrets set PLUGIN_KIT__TOKEN");
     upgrade("levle=1").await.exits(2).says("it has level, token");
-    upgrade("level=3").await.exits(0);
+    upgrade("level=3").await.exits(0).says("the folder commands is left out");
     drover.cli_with_input(&["secrets", "set", "PLUGIN_KIT__TOKEN"], "a-long-secret\n").await.exits(0);
     drover.cli(&["plugins", "upgrade", "kit"]).await.exits(0).prints("up to date");
     assert_eq!(seen().await, "kit_code 3 a-long-secret");
+    assert_eq!(drover.read("given"), "a-long-secret\n");
+
+    // The hook and the server have both printed it.
+    drover.model.on("user_config", [say("done")]);
+    drover.cli(&["run", "/named"]).await.exits(0).says("got 3 [secret]");
+    let mut shown = format!("{:?}", drover.model.requests());
+    for command in [&["plugins", "--json"][..], &["mcp", "--json"], &["doctor"]] {
+        let output = drover.cli(command).await;
+        shown += &(output.stdout + &output.stderr);
+    }
+    assert!(!shown.contains("a-long-secret") && !drover.stores("a-long-secret"), "{shown}");
 }
 
 #[tokio::test]

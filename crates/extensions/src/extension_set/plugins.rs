@@ -23,10 +23,9 @@ impl ExtensionSet {
         }
         let secret = |name: &str| self.snapshot.settings.key(&KeySource::Variable(name.to_owned()));
         for plugin in self.plugins.iter() {
-            let secrets = plugin.contents.options.secret_variables(secret);
             let root = plugin.contents.variables.get(ROOT_VARIABLE);
             for hook in self.hooks.iter_mut().filter(|hook| hook.source.folders.get(ROOT_VARIABLE) == root) {
-                hook.source.folders.extend(secrets.clone());
+                plugin.contents.options.give_secrets(hook, secret);
             }
         }
     }

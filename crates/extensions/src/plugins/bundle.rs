@@ -45,7 +45,7 @@ pub(crate) struct PluginContents {
     pub unused_hooks: Vec<InventoryItem>,
     /// Warnings about those hooks.
     pub warnings: Vec<String>,
-    /// The variables that name its folders, such as `DROVER_PLUGIN_ROOT`, and those that hold its plain options.
+    /// The variables that name its folders, such as `DROVER_PLUGIN_ROOT`, and those of its options.
     pub variables: Variables,
     pub services: Vec<(String, Service, Origin)>,
     /// Its `bin`, which goes at the end of commands' `PATH`.
@@ -62,7 +62,9 @@ pub(crate) struct PluginContents {
 impl PluginContents {
     /// Reads a plugin's folder. Each plugin may keep data in a folder of its name within `data`.
     pub(super) fn read(folder: &Path, entry: &IndexEntry, data: &Path) -> Result<Self, String> {
-        let manifest = Manifest::read(folder, entry.listing.as_ref())?;
+        let mut manifest = Manifest::read(folder, entry.listing.as_ref())?;
+        // It was approved with those folders, and nothing of it changes until it is upgraded.
+        manifest.keeps_usual_folders = entry.has_old_layout();
         let options = Options::new(&manifest, &entry.name, &entry.options);
         let mut variables = options.variables();
         for agent in ["DROVER", "CLAUDE"] {
@@ -178,9 +180,7 @@ impl PluginContents {
 
     fn hook_source(&self) -> HookSource {
         let name = format!("the plugin {}", self.name).trim_end().to_owned();
-        let mut folders = self.variables.clone();
-        folders.extend(self.options.secret_placeholders());
-        HookSource { name, placement: HookPlacement::Server, folders }
+        HookSource { name, placement: HookPlacement::Server, folders: self.variables.clone() }
     }
 
     /// Describes the hooks of its skills, commands and roles.

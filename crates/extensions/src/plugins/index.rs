@@ -55,6 +55,11 @@ impl IndexEntry {
         self.listing.as_ref()?.plugin.as_deref()
     }
 
+    /// Whether it was installed before Drover kept a plugin's folder under its own name.
+    pub fn has_old_layout(&self) -> bool {
+        self.folder.is_none() && !self.hash.is_empty()
+    }
+
     /// Whether Claude Code's settings or another plugin mean it by this name.
     pub fn is_called(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name) || self.plugin().is_some_and(|plugin| plugin.eq_ignore_ascii_case(name))

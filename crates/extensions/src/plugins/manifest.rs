@@ -43,6 +43,8 @@ pub(super) struct Manifest<'a> {
     pub claude: Value,
     /// Its entry, if it has a `plugin.json` too.
     pub added: Value,
+    /// Whether its `commands` and `agents` add to the usual folders, and do not replace them.
+    pub keeps_usual_folders: bool,
     listing: Option<&'a Listing>,
 }
 
@@ -66,7 +68,14 @@ pub(super) fn is_plugin_name(name: &str) -> bool {
 
 impl<'a> Manifest<'a> {
     pub fn read(folder: &'a Path, listing: Option<&'a Listing>) -> Result<Self, String> {
-        let mut manifest = Self { folder, own: Value::Null, claude: Value::Null, added: Value::Null, listing };
+        let mut manifest = Self {
+            folder,
+            own: Value::Null,
+            claude: Value::Null,
+            added: Value::Null,
+            keeps_usual_folders: false,
+            listing,
+        };
         manifest.own = manifest.document(MANIFEST)?;
         manifest.claude = manifest.document(CLAUDE_MANIFEST)?;
         let mut keys = manifest.own.as_object().into_iter().flat_map(|own| own.keys());
@@ -119,7 +128,8 @@ impl<'a> Manifest<'a> {
 
     /// The paths under a key whose usual folder has its name, and counts only if the manifest does not have the key.
     pub fn replacing_paths(&self, key: &str) -> Result<Vec<PathBuf>, String> {
-        let usual = field(&self.claude, key).is_none_or(Value::is_null).then(|| self.folder.join(key));
+        let has_usual = self.keeps_usual_folders || field(&self.claude, key).is_none_or(Value::is_null);
+        let usual = has_usual.then(|| self.folder.join(key));
         Ok(usual.into_iter().chain(self.named_paths(key)?).collect())
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_config::field;
+use drover_config::{Hook, field};
 use drover_protocol::Variables;
 use serde_json::Value;
 
@@ -51,30 +51,35 @@ impl Options {
         Self(options.collect())
     }
 
-    /// The variables that give the plain values to hooks, skills and commands.
+    /// The variables that give the plain values to hooks, skills and commands. A sensitive value has only its own
+    /// placeholder, so that a hook's `args` may name it before it has been looked up.
     pub(super) fn variables(&self) -> Variables {
-        let plain = self.0.iter().filter_map(|option| match &option.value {
-            OptionValue::Plain(value) => Some(option.variables(value)),
-            _ => None,
-        });
-        plain.flatten().collect()
+        let mut variables = Variables::new();
+        for option in &self.0 {
+            match &option.value {
+                OptionValue::Plain(value) => variables.extend(option.variables(value)),
+                OptionValue::Secret(_) => {
+                    variables.insert(format!("user_config.{}", option.key), option.placeholder());
+                }
+                OptionValue::Unset => {}
+            }
+        }
+        variables
     }
 
-    /// A placeholder for each sensitive value, so that a hook's `args` may name it before it has been looked up.
-    pub(super) fn secret_placeholders(&self) -> Variables {
-        let sensitive = self.0.iter().filter(|option| matches!(option.value, OptionValue::Secret(_)));
-        sensitive
-            .map(|option| (format!("user_config.{}", option.key), format!("${{user_config.{}}}", option.key)))
-            .collect()
-    }
-
-    /// The variables that give the sensitive values to hooks. `secret` looks one up by its name.
-    pub fn secret_variables<'a>(&self, secret: impl Fn(&str) -> Option<&'a str>) -> Variables {
-        let sensitive = self.0.iter().filter_map(|option| match &option.value {
-            OptionValue::Secret(name) => Some(option.variables(secret(name)?)),
-            _ => None,
-        });
-        sensitive.flatten().collect()
+    /// Gives a hook the sensitive values. `secret` looks one up by its name. A hook whose `args` name one that is not
+    /// set fails, as it does for a plain one.
+    pub fn give_secrets<'a>(&self, hook: &mut Hook, secret: impl Fn(&str) -> Option<&'a str>) {
+        let command = hook.program.as_ref().ok().and_then(|handler| handler.as_command()).map(ToString::to_string);
+        for option in &self.0 {
+            let OptionValue::Secret(name) = &option.value else { continue };
+            if let Some(value) = secret(name) {
+                hook.source.folders.extend(option.variables(value));
+            } else if command.as_ref().is_some_and(|command| command.contains(&option.placeholder())) {
+                let key = &option.key;
+                hook.program = Err(format!("the plugin's option {key} has no value; run `drover secrets set {name}`"));
+            }
+        }
     }
 
     /// Fills `${user_config.KEY}` in throughout a document of MCP servers. A sensitive value becomes a reference to its
@@ -90,7 +95,7 @@ impl Options {
                         (OptionValue::Unset, true) => format!("${{{}}}", option.variable_name()),
                         (OptionValue::Unset, false) => String::new(),
                     };
-                    *text = text.replace(&format!("${{user_config.{}}}", option.key), &value);
+                    *text = text.replace(&option.placeholder(), &value);
                 }
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.fill(item)),
@@ -124,6 +129,10 @@ impl Options {
 }
 
 impl PluginOption {
+    fn placeholder(&self) -> String {
+        format!("${{user_config.{}}}", self.key)
+    }
+
     fn variable_name(&self) -> String {
         format!("CLAUDE_PLUGIN_OPTION_{}", self.key.to_uppercase())
     }
