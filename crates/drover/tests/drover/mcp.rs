@@ -20,6 +20,14 @@ pub fn everything(drover: &Drover, name: &str) -> Value {
     json!({"command": "sh", "args": ["-c", script], "env": {"PATH": test_path()}})
 }
 
+/// A plugin's `.mcp.json` with the reference server as `x`. On a busy machine, that can take longer to start than a
+/// turn waits by default.
+pub fn everything_of_plugin(drover: &Drover) -> String {
+    let mut server = everything(drover, "x");
+    server["startup_timeout_sec"] = 120.into();
+    json!({"x": server}).to_string()
+}
+
 async fn declare(drover: &Drover, name: &str, server: Value) {
     assert_eq!(drover.attempt("PATCH", "/settings", json!({"mcp": {name: server}})).await.status, 200);
 }

@@ -117,7 +117,7 @@ async fn a_plugin_shows_each_hook_whole_and_runs_it_with_its_folders() {
 #[ignore = "needs the reference server"]
 async fn a_plugins_server_has_claude_codes_name_for_hooks_and_roles() {
     let drover = started().await;
-    drover.write("kit/.mcp.json", json!({"x": crate::mcp::everything(&drover, "x")}).to_string());
+    drover.write("kit/.mcp.json", crate::mcp::everything_of_plugin(&drover));
     let guard = hook("mcp__plugin_kit_x__.*", &format!("cat > event; {DENY}"));
     drover.write("kit/hooks/hooks.json", json!({"hooks": {"PreToolUse": [guard]}}).to_string());
     drover.write("kit/agents/only.md", "---\ntools: mcp__plugin_kit_x__echo\n---\nBody");
