@@ -3,9 +3,6 @@
 //! An executor's `role` holds the hidden arguments with which Drover starts its own executor or a helper process of
 //! that.
 
-// The commands' futures nest more deeply than the compiler allows by default.
-#![recursion_limit = "256"]
-
 mod acp;
 mod changes;
 mod commands;

@@ -33,7 +33,8 @@ impl Bot {
         let scope = self.key_scope(JOBS);
         loop {
             for (key, (update, job)) in store.key_values::<(Update, Job)>(&scope).await? {
-                let reply = match self.perform(&update, job).await {
+                // Without the box, the futures of the bot and of the runtime nest past the compiler's limit.
+                let reply = match Box::pin(self.perform(&update, job)).await {
                     Err(error @ (Error::Store(_) | Error::Stopping | Error::Busy)) => return Err(error),
                     Err(error) => Some(Card::plain(&excerpt(&self.channels.mask(&error.to_string()), 1000))),
                     Ok(reply) => reply,
