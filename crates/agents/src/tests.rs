@@ -345,6 +345,27 @@ fn opencode_is_recognised_even_if_it_gives_no_version() {
 }
 
 #[test]
+fn opencodes_work_ends_once_however_a_joined_prompt_fares() {
+    let with_joined_prompt = || {
+        let saved = json!({"session": "s", "is_ready": true, "is_busy": true, "is_opencode": true, "prompts": 1});
+        let mut driver = Kind::Acp.driver(&saved);
+        driver.send_at_once("key", crate::Content::default(), &mut Out::default());
+        driver
+    };
+    let mut driver = with_joined_prompt();
+    driver.interrupt(&mut Out::default());
+    let out = handle_line(&mut *driver, json!({"id": "prompt 1", "result": {"stopReason": "cancelled"}}));
+    assert!(matches!(out.outputs.last(), Some(DriverOutput::AgentEvent(AgentEvent::GaveUp(None)))), "{out:?}");
+
+    let mut driver = with_joined_prompt();
+    handle_line(&mut *driver, json!({"id": "wake", "result": {}}));
+    let failure = |id: &str| json!({"id": id, "error": {"code": 1, "message": "down"}});
+    assert!(handle_line(&mut *driver, failure("prompt 1")).outputs.is_empty());
+    let out = handle_line(&mut *driver, failure("prompt 2"));
+    assert!(matches!(out.outputs[..], [DriverOutput::AgentEvent(AgentEvent::Errored(_))]), "{out:?}");
+}
+
+#[test]
 fn codexs_approval_of_an_mcp_tool_needs_no_tool_name() {
     for (meta, expected) in [
         (json!({"codex_approval_kind": "mcp_tool_call", "tool_name": "t"}), "mcp__x__t"),

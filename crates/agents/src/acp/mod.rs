@@ -14,6 +14,7 @@ mod prompts;
 mod requests;
 mod start;
 mod state;
+mod summary;
 mod translate;
 mod updates;
 
@@ -126,7 +127,9 @@ impl Driver for Acp {
     fn interrupt(&mut self, out: &mut Out) {
         self.next_prompt.clear();
         self.refusal = None;
-        self.held_lines.clear();
+        // A prompt that is never sent gets no reply.
+        let unsent = self.held_lines.drain(..).filter(|line| line["method"] == "session/prompt").count();
+        self.joined_prompts = self.joined_prompts.saturating_sub(unsent as u32);
         if let Some(session) = &self.session {
             out.send(rpc::notification("session/cancel", CancelNotification::new(session.clone())));
         }
@@ -161,6 +164,11 @@ impl Acp {
                 out.report(DriverOutput::Broken(why));
             }
         } else if id.starts_with("prompt ") {
+            // The last reply stands for all the prompts that have been joined.
+            if self.joined_prompts > 0 {
+                self.joined_prompts -= 1;
+                return;
+            }
             match result.map(|result| read(&result)) {
                 Ok(Ok(result)) => self.on_prompt_result(result, out),
                 Ok(Err(error)) => out.fail_turn(unreadable_text("reply to a prompt", error)),

@@ -9,7 +9,7 @@ use drover_session::AgentEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::state::Acp;
+use super::{state::Acp, summary::SummaryWatch};
 use crate::{
     calls::early_stop_text,
     driver::{DriverOutput, Out},
@@ -50,6 +50,7 @@ impl Acp {
     pub(super) fn send_prompt(&mut self, out: &mut Out) {
         let blocks = std::mem::take(&mut self.next_prompt);
         self.joined_prompts = 0;
+        self.summary = SummaryWatch::default();
         self.send_blocks(blocks, out);
     }
 
@@ -85,10 +86,6 @@ impl Acp {
     }
 
     pub(super) fn on_prompt_result(&mut self, PromptResult { stop_reason, usage }: PromptResult, out: &mut Out) {
-        if let Some(left) = self.joined_prompts.checked_sub(1) {
-            self.joined_prompts = left;
-            return;
-        }
         let cache_read_tokens = usage.cached_read_tokens.unwrap_or(0);
         let output_tokens = usage.output_tokens.unwrap_or(0);
         let input_tokens = usage.input_tokens.unwrap_or(0).saturating_add(cache_read_tokens);

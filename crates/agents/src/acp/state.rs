@@ -6,7 +6,7 @@ use agent_client_protocol_schema::v1::{ContentBlock, NewSessionRequest, Permissi
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::calls::Call;
+use super::{calls::Call, summary::SummaryWatch};
 use crate::rpc::{Id, Request};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -25,7 +25,6 @@ pub(crate) struct Acp {
     #[serde(rename = "prompts")]
     pub(super) prompts_sent: u32,
     /// How many further prompts have joined the open one, and have no result yet.
-    #[serde(default)]
     pub(super) joined_prompts: u32,
     /// The next prompt. ACP cannot steer an agent, so messages wait here until it stops.
     #[serde(rename = "later")]
@@ -35,6 +34,7 @@ pub(crate) struct Acp {
     /// The open calls, by their ids.
     pub(super) calls: BTreeMap<String, Call>,
     pub(super) is_opencode: bool,
+    pub(super) summary: SummaryWatch,
     /// Requests that wait for the details of their calls, by the calls' ids. opencode may ask before it has sent those.
     #[serde(rename = "early")]
     pub(super) early_requests: BTreeMap<String, Request>,

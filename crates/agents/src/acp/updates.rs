@@ -77,7 +77,13 @@ impl Acp {
         }
         let is_first_part = matches!(update, Update::ToolCall(_));
         match update {
-            Update::AgentMessageChunk { content: Chunk::Text(chunk) } => out.report(DriverOutput::Text(chunk.text)),
+            Update::AgentMessageChunk { content: Chunk::Text(chunk) } => {
+                let has_compacted = self.is_opencode && self.summary.completes_summary(&chunk.text);
+                out.report(DriverOutput::Text(chunk.text));
+                if has_compacted {
+                    out.event(AgentEvent::Compacted);
+                }
+            }
             Update::AgentThoughtChunk { content: Chunk::Text(chunk) } => {
                 out.report(DriverOutput::Reasoning(chunk.text))
             }

@@ -276,3 +276,38 @@ async fn an_agent_that_works_in_the_home_cannot_instruct_later_sessions() {
     let later = drover.session(json!({"cwd": home.join("code"), "env": env})).await;
     assert_eq!(marks_after(&drover, &later, []).await, "user more");
 }
+
+#[tokio::test]
+async fn a_repositorys_settings_for_codex_reach_no_file_outside_it() {
+    let drover = started().await;
+    drover.write(".codex/config.toml", "project_doc_fallback_filenames = [\"notes.txt\"]");
+    write_marked(&drover, &[("../notes.txt", "above"), ("notes.txt", "own"), ("../home/diary.md", "diary")]);
+    write_marked(&drover, &[(".codex/AGENTS.md", "codex @~/diary.md")]);
+    repository(&drover);
+    by_hand(&drover, "git add -A && git commit -qm more --allow-empty");
+    // The variable names a folder of the main checkout, and the session works in another.
+    let env = json!({"HOME": drover.env["HOME"], "PATH": "/usr/bin:/bin", "CODEX_HOME": drover.work.join(".codex")});
+    let session = drover.session(json!({"env": env, "worktree": true})).await;
+    assert_eq!(marks_after(&drover, &session, []).await, "codex own");
+}
+
+#[tokio::test]
+async fn an_added_folder_brings_its_files_when_the_agent_works_there() {
+    let drover = started().await;
+    let files = [
+        ("../other/added/CLAUDE.md", "added @one.md @two.md @../outside.md"),
+        ("../other/added/one.md", "one @deep.md"),
+        ("../other/added/deep.md", "deep"),
+        ("../other/added/two.md", "two"),
+        ("../other/added/a/AGENTS.md", "a"),
+        ("../other/outside.md", "outside"),
+        ("../other/CLAUDE.md", "above"),
+    ];
+    write_marked(&drover, &files);
+    drover.write("../other/added/.claude/rules/ts.md", "---\npaths: a/*.ts\n---\nRULE-ts");
+    let session = drover.session(json!({"add_dirs": [beside(&drover, "other/added")]})).await;
+    assert_eq!(marks_after(&drover, &session, [read("a/x.ts"), read("../other/x")]).await, "");
+    assert_eq!(marks_after(&drover, &session, [read("../other/added/x")]).await, "added one deep two");
+    assert_eq!(marks_after(&drover, &session, [read("../other/added/a/x.ts")]).await, "added one deep two ts a");
+    assert_holds(&warnings(&drover, &session).await, "outside.md is left out");
+}

@@ -8,6 +8,7 @@ use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, RequestedAction, ToolOutcome, Verdict};
 
 use crate::{
+    instructions::opencode_attaches_from,
     output::{Fallible, Output},
     review::{Review, Reviewed},
     tools::Tools,
@@ -29,8 +30,7 @@ impl Tools {
         let context = &self.workspace.policy_context;
         let mut lookups = Vec::new();
         for path in paths.iter().map(|path| context.expand(path)) {
-            let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.cwd));
-            for folder in folders.filter(|folder| *folder != self.cwd) {
+            for folder in path.ancestors().skip(1).take_while(|folder| opencode_attaches_from(folder, &self.cwd)) {
                 lookups.push(Lookup {
                     folder: folder.into(),
                     names: NAMES.map(Into::into).into(),

@@ -48,7 +48,7 @@ impl Instructions {
 
     /// The further folders that have a file of instructions, and whether there may be more.
     async fn folders_with_files(&self) -> Result<(BTreeSet<PathBuf>, bool), Error> {
-        let names = project_names(&self.settings);
+        let names = project_names(&self.settings.fallback_names);
         let glob =
             |name: &String| format!("**/{}{}", globset::escape(name), if name.ends_with('/') { "**" } else { "" });
         let search = Search {

@@ -42,8 +42,9 @@ use self::{
 const MAX_WARNINGS: usize = 10;
 /// How many folders one call can bring the files of.
 const MAX_FOLDERS_OF_CALL: usize = 256;
-/// How many folders are remembered in one turn.
+/// How many folders, and how many of their files, are remembered in one turn.
 const MAX_CACHED_FOLDERS: usize = 8192;
+const MAX_CACHED_FILES: usize = 2048;
 /// The longest file that an agent surely sees whole when it reads it.
 const MAX_READ_AT_ONCE_BYTES: usize = 8 << 10;
 
@@ -182,7 +183,7 @@ impl Instructions {
         touched: &[TouchedPath],
         nested: &mut BTreeMap<PathBuf, Vec<File>>,
     ) -> Result<(), Error> {
-        if nested.len() > MAX_CACHED_FOLDERS {
+        if nested.len() > MAX_CACHED_FOLDERS || nested.values().map(Vec::len).sum::<usize>() > MAX_CACHED_FILES {
             nested.clear();
         }
         let folders = touched.iter().flat_map(|path| self.folders_above(path));
@@ -223,11 +224,16 @@ impl Instructions {
         if file.path == touched.path {
             return call.shows_whole_file() && file.text.len() <= MAX_READ_AT_ONCE_BYTES;
         }
-        // opencode adds the `AGENTS.md` of each folder below the working folder to the result of a read.
         self.sources.own_reading.is_opencode
             && call.name == "read"
             && file.imported_by.is_none()
             && file.path == file.folder.join(places::AGENTS)
-            && file.folder.starts_with(self.sources.cwd())
+            && opencode_attaches_from(&file.folder, self.sources.cwd())
     }
+}
+
+/// Whether opencode adds a folder's `AGENTS.md` to the result of a read below it. It compares the paths as texts, so it
+/// takes `app-server` to be below the working folder `app`.
+pub(crate) fn opencode_attaches_from(folder: &Path, cwd: &Path) -> bool {
+    folder != cwd && folder.as_os_str().as_encoded_bytes().starts_with(cwd.as_os_str().as_encoded_bytes())
 }

@@ -21,8 +21,9 @@ pub(super) const LOCAL: &str = "CLAUDE.local.md";
 const CLAUDE: &str = "CLAUDE.md";
 /// What Claude Code reads in a project's folder, besides the names above. A slash ends the name of a folder of rules.
 const IN_DOT_CLAUDE: [&str; 3] = [".claude/AGENTS.md", ".claude/CLAUDE.md", ".claude/rules/"];
-/// What it reads in its own folder, and in an administrator's.
+/// What it reads in its own folder.
 const IN_CLAUDES_FOLDER: [&str; 2] = [CLAUDE, "rules/"];
+const IN_MANAGED_FOLDER: [&str; 2] = [CLAUDE, ".claude/rules/"];
 const MANAGED_FOLDER: &str = "/etc/claude-code";
 
 /// One folder's instructions.
@@ -103,8 +104,8 @@ pub(super) fn users_paths(sources: &InstructionSources, settings: &Settings) -> 
 }
 
 /// The names in a project's folder. Those that Codex chooses among come first, in its order.
-pub(super) fn project_names(settings: &Settings) -> Vec<String> {
-    let fallbacks = settings.fallback_names.iter().map(String::as_str);
+pub(super) fn project_names(fallback_names: &[String]) -> Vec<String> {
+    let fallbacks = fallback_names.iter().map(String::as_str);
     let fallbacks = fallbacks.filter(|name| ![OVERRIDE, AGENTS, CLAUDE, LOCAL].contains(name));
     let names = [OVERRIDE, AGENTS].into_iter().chain(fallbacks).chain([CLAUDE]).chain(IN_DOT_CLAUDE).chain([LOCAL]);
     names.map(str::to_owned).collect()
@@ -116,7 +117,9 @@ pub(super) fn is_alternative(name: &str) -> bool {
 }
 
 fn of_project(sources: &InstructionSources, settings: &Settings, folder: &Path) -> Place {
-    let mut names = project_names(settings);
+    // A repository can choose these names, and must not reach other folders' files with them.
+    let is_in_checkout = folder.starts_with(&sources.layout.root);
+    let mut names = project_names(if is_in_checkout { &settings.fallback_names } else { &[] });
     if folder == sources.layout.user_home {
         // In the home, `.claude` is the user's own.
         names.retain(|name| !IN_DOT_CLAUDE.contains(&name.as_str()));
@@ -137,7 +140,7 @@ fn managed(sources: &InstructionSources, machine: Machine) -> Place {
     Place {
         scope: InstructionScope::Managed,
         is_known: sources.own_reading.is_claude && machine == Machine::Workspace,
-        ..personal(sources, machine, Path::new(MANAGED_FOLDER), &IN_CLAUDES_FOLDER)
+        ..personal(sources, machine, Path::new(MANAGED_FOLDER), &IN_MANAGED_FOLDER)
     }
 }
 

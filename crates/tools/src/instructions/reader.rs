@@ -13,7 +13,7 @@ use drover_exec::{Error, Executor, FoundFiles, Lookup};
 use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{InstructionScope, Mode, Verdict};
 use drover_skills::Document;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join};
 
 use super::{
     condition::Condition,
@@ -33,6 +33,10 @@ const MAX_DEPTH_OF_CLAUDE: usize = 4;
 const MAX_IMPORTS: usize = 64;
 /// The most imports that are followed in one reading.
 const MAX_IMPORTS_IN_ALL: usize = 1024;
+/// The most rules of a repository that are read in one reading.
+const MAX_RULES_IN_ALL: usize = 1024;
+/// How many files are asked for at the same time.
+const MAX_OPEN_READS: usize = 256;
 
 pub(super) struct Reader<'a> {
     sources: &'a InstructionSources,
@@ -40,42 +44,67 @@ pub(super) struct Reader<'a> {
     /// Files are judged as in auto mode, whatever the session's, so that one which needs an approval there is left out.
     policy_context: PolicyContext,
     imports_left: usize,
+    rules_left: usize,
 }
 
 /// A file, with the folder that it and its imports must stay in.
 struct Confined {
     file: File,
     within: Option<PathBuf>,
+    /// Where it stands among the others: the index of its place, then its index there, then that of each import on the
+    /// way to it. So an importer sorts just before its imports.
+    position: Vec<usize>,
 }
+
+/// The length of the position of a file that is no import.
+const TOP_LEVEL: usize = 2;
 
 impl<'a> Reader<'a> {
     pub fn new(sources: &'a InstructionSources, settings: &'a Settings) -> Self {
         let mut policy_context = PolicyContext { mode: Mode::Auto, ..sources.policy_context.clone() };
         // A worktree lies in Drover's home, where only the session's own folders may be read.
         policy_context.workspace.push(sources.layout.root.clone());
-        Self { sources, settings, policy_context, imports_left: MAX_IMPORTS_IN_ALL }
+        Self { sources, settings, policy_context, imports_left: MAX_IMPORTS_IN_ALL, rules_left: MAX_RULES_IN_ALL }
     }
 
-    /// The files of each place, each followed by its imports. Where there are none, this takes one request to a machine.
+    /// The files of each place, each followed by its imports.
+    ///
+    /// Requests are slow on another machine, so all the files at one depth of imports are found together, and then read
+    /// together. That takes two round trips for each depth, and one in all where there are no files.
     pub async fn read(mut self, places: &[Place]) -> Result<Vec<Vec<File>>, Error> {
-        let mut in_workspace = self.look_up(places, Machine::Workspace).await?;
-        let mut on_server = self.look_up(places, Machine::Server).await?;
+        let mut level = self.read_top_level(places).await?;
+        let mut seen = level.iter().map(|top| (top.position.clone(), top.file.resolved_path.clone())).collect();
         let mut all = Vec::new();
-        // The most specific place comes last, and is the first to be given imports.
-        for place in places.iter().rev() {
+        while !level.is_empty() {
+            let imported = self.read_imports(&mut level, &mut seen).await?;
+            all.append(&mut level);
+            level = imported;
+        }
+        all.sort_by(|one, other| one.position.cmp(&other.position));
+        let mut by_place = vec![Vec::new(); places.len()];
+        for Confined { file, position, .. } in all {
+            by_place[position[0]].push(file);
+        }
+        Ok(by_place)
+    }
+
+    /// Reads the files that lie in the places. The most specific place comes first, so that it is the last to meet a
+    /// limit.
+    async fn read_top_level(&mut self, places: &[Place]) -> Result<Vec<Confined>, Error> {
+        let (mut in_workspace, mut on_server) =
+            try_join(self.look_up(places, Machine::Workspace), self.look_up(places, Machine::Server)).await?;
+        let mut all = Vec::new();
+        for (place_index, place) in places.iter().enumerate().rev() {
             let results = if place.machine == Machine::Workspace { &mut in_workspace } else { &mut on_server };
             let found = results.split_off(results.len().saturating_sub(place.lookups.len()));
-            let mut files = self.files_of(place, found);
-            join_all(files.iter_mut().map(|confined| self.load(confined))).await;
-            hide_alternatives(place, &mut files);
-            let mut with_imports = Vec::new();
-            for confined in files {
-                let mut seen = HashSet::from([confined.file.resolved_path.clone()]);
-                self.add_with_imports(confined, 0, &mut seen, &mut with_imports).await?;
+            for (index, file) in self.files_of(place, found).into_iter().enumerate() {
+                all.push(Confined { file, within: place.within.clone(), position: vec![place_index, index] });
             }
-            all.push(with_imports);
         }
-        all.reverse();
+        self.load_all(&mut all).await;
+        for files in all.chunk_by_mut(|one, other| one.position[0] == other.position[0]) {
+            hide_alternatives(&places[files[0].position[0]], files);
+        }
         Ok(all)
     }
 
@@ -96,7 +125,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The files that a place's lookups have found, still unread.
-    fn files_of(&self, place: &Place, results: Vec<FoundFiles>) -> Vec<Confined> {
+    fn files_of(&mut self, place: &Place, results: Vec<FoundFiles>) -> Vec<File> {
         let blank = File {
             machine: place.machine,
             scope: place.scope,
@@ -127,21 +156,34 @@ impl<'a> Reader<'a> {
                     let remedy = "make it and its folder yours alone, or import it from your own CLAUDE.md";
                     file.omission = Some(Problem::new("another user could have written it", remedy));
                 }
+                if is_rule && place.within.is_some() {
+                    if self.rules_left == 0 {
+                        let reason = format!("only {MAX_RULES_IN_ALL} rules are read at once");
+                        file.omission = Some(Problem::new(reason, "merge some of the files"));
+                    }
+                    self.rules_left = self.rules_left.saturating_sub(1);
+                }
                 let rank = place.lookups[0].names.iter().position(|own| own == name);
-                files.push((rank, Confined { file, within: place.within.clone() }));
+                files.push((rank, file));
             }
             for path in result.truncated {
                 let omission = Some(Problem::new("it holds too many files to read them all", "merge or move some"));
                 let file = File { is_rule: true, resolved_path: path.clone(), path, omission, ..blank.clone() };
-                files.push((Some(usize::MAX), Confined { file, within: None }));
+                files.push((Some(usize::MAX), file));
             }
         }
         files.sort_by_key(|(rank, _)| *rank);
-        files.into_iter().map(|(_, confined)| confined).collect()
+        files.into_iter().map(|(_, file)| file).collect()
+    }
+
+    async fn load_all(&self, files: &mut [Confined]) {
+        for batch in files.chunks_mut(MAX_OPEN_READS) {
+            join_all(batch.iter_mut().map(|confined| self.load(confined))).await;
+        }
     }
 
     /// Reads a file, or notes why that is not done.
-    async fn load(&self, Confined { file, within }: &mut Confined) {
+    async fn load(&self, Confined { file, within, .. }: &mut Confined) {
         let mut paths = self.sources.in_each_checkout(&file.path);
         paths.push(file.resolved_path.clone());
         if let Some(exclusion) = self.settings.exclusion(&paths, file.scope) {
@@ -212,14 +254,39 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Adds a file that has been loaded, and then what it imports. `seen` has the files that must not come again.
-    async fn add_with_imports(
+    /// Reads what these files import. `seen` has the files that must not come again, each with the position of the
+    /// top-level file that has led to it.
+    async fn read_imports(
         &mut self,
-        Confined { mut file, within }: Confined,
-        depth: usize,
-        seen: &mut HashSet<PathBuf>,
-        files: &mut Vec<File>,
-    ) -> Result<(), Error> {
+        importers: &mut [Confined],
+        seen: &mut HashSet<(Vec<usize>, PathBuf)>,
+    ) -> Result<Vec<Confined>, Error> {
+        let words: Vec<_> = importers.iter_mut().map(|importer| self.take_imports(&mut importer.file)).collect();
+        let searches = importers.iter().zip(&words).map(|(importer, words)| self.find_imports(&importer.file, words));
+        let found = join_all(searches).await;
+        let mut imported = Vec::new();
+        for (importer, files) in importers.iter().zip(found) {
+            let depth = importer.position.len() - TOP_LEVEL;
+            for (index, mut file) in files?.into_iter().enumerate() {
+                if !seen.insert((importer.position[..TOP_LEVEL].to_vec(), file.resolved_path.clone())) {
+                    continue;
+                }
+                file.is_known =
+                    importer.file.is_known && self.sources.own_reading.is_claude && depth < MAX_DEPTH_OF_CLAUDE;
+                if depth >= MAX_DEPTH && file.is_in_use() {
+                    let reason = format!("imports go more than {MAX_DEPTH} deep");
+                    file.omission = Some(Problem::new(reason, "import it from a file nearer the top"));
+                }
+                let position = [importer.position.as_slice(), &[index]].concat();
+                imported.push(Confined { file, within: importer.within.clone(), position });
+            }
+        }
+        self.load_all(&mut imported).await;
+        Ok(imported)
+    }
+
+    /// The imports of a file, as far as the limits let them be followed.
+    fn take_imports(&mut self, file: &mut File) -> Vec<String> {
         let mut imports = if file.is_in_use() { markdown::imports(&file.text) } else { Vec::new() };
         let limit = MAX_IMPORTS.min(self.imports_left);
         if imports.iter().skip(limit).any(|import| is_path(import)) {
@@ -228,24 +295,7 @@ impl<'a> Reader<'a> {
         }
         imports.truncate(limit);
         self.imports_left -= imports.len();
-        let mut imported = Vec::new();
-        for mut import in self.find_imports(&file, &imports).await? {
-            if !seen.insert(import.resolved_path.clone()) {
-                continue;
-            }
-            import.is_known = file.is_known && self.sources.own_reading.is_claude && depth < MAX_DEPTH_OF_CLAUDE;
-            if depth >= MAX_DEPTH && import.is_in_use() {
-                let reason = format!("imports go more than {MAX_DEPTH} deep");
-                import.omission = Some(Problem::new(reason, "import it from a file nearer the top"));
-            }
-            imported.push(Confined { file: import, within: within.clone() });
-        }
-        join_all(imported.iter_mut().map(|confined| self.load(confined))).await;
-        files.push(file);
-        for confined in imported {
-            Box::pin(self.add_with_imports(confined, depth + 1, seen, files)).await?;
-        }
-        Ok(())
+        imports
     }
 
     /// The files that an importer's words name, still unread.

@@ -121,9 +121,10 @@ impl InstructionSources {
         paths
     }
 
-    /// Whether a path lies in a repository, where anybody who has worked on that may have written it. A repository that
-    /// holds the whole home does not count.
+    /// Whether a path lies in a checkout of the repository, where anybody who has worked on that may have written it. A
+    /// checkout that holds the whole home does not count.
     pub(super) fn is_in_repository(&self, path: &Path) -> bool {
-        path.starts_with(&self.layout.root) && !self.layout.user_home.starts_with(&self.layout.root)
+        let mut tops = self.other_checkouts().into_iter().chain([self.layout.root.as_path()]);
+        tops.any(|top| path.starts_with(top) && !self.layout.user_home.starts_with(top))
     }
 }

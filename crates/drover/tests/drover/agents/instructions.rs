@@ -1,15 +1,16 @@
 //! Every agent gets every file of instructions, and gets it once, whatever it also reads by itself.
 
 use drover_testkit::{Drover, Reply, Request, Role, Usage, assert_holds, call, say};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    Agent, go_on,
-    logins::{Login, with_each_login},
+    Agent, declared, go_on,
+    logins::{Login, OPENCODE_SETTINGS, set, with_each_login},
     started,
 };
 use crate::{
     machines::{by_hand, repository},
+    names::with_mount,
     warnings,
 };
 
@@ -84,6 +85,36 @@ async fn gets_each_file_once(agent: Agent, login: Login) {
     drover.finish_turn(&session, 3).await;
     assert_eq!(count(&drover.model.last("THIRD"), "key"), 0);
     assert_holds(&warnings(&drover, &session).await, "linked/AGENTS.md is left out");
+
+    // It does the same in a folder whose name begins with that of the working folder.
+    if agent == Agent::Opencode {
+        let beside = format!("{}-docs", drover.work.display());
+        by_hand(&drover, &format!("cp -a linked {beside}"));
+        let read = call("read", json!({"filePath": format!("{beside}/a.txt")}));
+        go_on(&drover, &session, "FOURTH", [read, say("done")]).await;
+        drover.finish_turn(&session, 4).await;
+        assert!(drover.model.requests().iter().all(|request| count(request, "key") == 0));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Claude Code, which scripts/test installs, and leave to mount"]
+async fn an_administrators_files_come_once_and_cannot_be_excluded() {
+    let mut drover = declared("").await;
+    let files = [("../etc/claude-code/CLAUDE.md", "managed"), ("../etc/claude-code/.claude/rules/a.md", "rule")];
+    write_all(&drover, &files);
+    drover.write("../etc/claude-code/managed-settings.json", json!({"claudeMd": "RULE-setting."}).to_string());
+    drover.write("../home/.claude/settings.json", json!({"claudeMdExcludes": ["/etc/**"]}).to_string());
+    let etc = drover.work.with_file_name("etc");
+    with_mount(&mut drover, "mount -t overlay overlay -o \"lowerdir=$0:/etc\" /etc", &etc);
+    drover.start().await;
+    for (mark, fields) in [("NATIVE", json!({})), ("CLAUDE-CODE", Agent::Claude.fields("auto"))] {
+        let session = drover.session(fields).await;
+        go_on(&drover, &session, mark, [say("done")]).await;
+        drover.finish(&session).await;
+        let request = drover.model.last(mark);
+        assert_eq!(["managed", "rule", "setting"].map(|file| count(&request, file)), [1, 1, 1], "{mark}");
+    }
 }
 
 #[tokio::test]
@@ -103,20 +134,46 @@ async fn claude_codes_own_subagents_get_them() {
 }
 
 #[tokio::test]
-#[ignore = "needs Codex and Claude Code, which scripts/test installs"]
+#[ignore = "needs the agents, which scripts/test installs"]
 async fn an_agent_has_them_again_after_its_own_compaction() {
-    for agent in [Agent::Codex, Agent::Claude] {
+    for agent in [Agent::Codex, Agent::Claude, Agent::Opencode] {
         let drover = started().await;
         write_all(&drover, &[("AGENTS.md", "agents"), ("src/AGENTS.md", "src")]);
         let full = Usage { input: 990_000, ..Usage::default() };
         let steps = [agent.shell("ls src"), agent.shell("echo one"), agent.shell("echo two").usage(full), say("done")];
         drover.model.otherwise(Reply::in_turn(steps));
-        let session = drover.begin_with("FIRST", agent.fields("auto")).await;
+        let mut fields = agent.fields("auto");
+        if agent == Agent::Opencode {
+            // It compacts only if it knows the size of the model's context.
+            fields = agent.sign_in(&drover, Login::Own, "auto");
+            let mut settings: Value = serde_json::from_str(&drover.read(OPENCODE_SETTINGS)).unwrap();
+            settings["provider"]["own"]["models"]["m"] = json!({"limit": {"context": 100_000, "output": 1000}});
+            drover.write(OPENCODE_SETTINGS, settings.to_string());
+            set(&drover, OPENCODE_SETTINGS, "compaction", json!({"tail_turns": 0}));
+            // The model fills in opencode's own template.
+            let template = |request: &Request| {
+                let prompt = request.texts(Role::User).concat();
+                say(prompt.rsplit("<template>\n").next().and_then(|rest| rest.split("</template>").next()).unwrap())
+            };
+            drover.model.on_aside("</template>", Reply::with(template));
+        }
+        let session = drover.begin_with("FIRST", fields).await;
         drover.finish(&session).await;
         assert!(drover.events(&session, "agent.synced").await.iter().any(|synced| synced["compacted"] == true));
         go_on(&drover, &session, "SECOND", [say("done")]).await;
         drover.finish_turn(&session, 2).await;
         let last = drover.model.last("SECOND");
         assert_eq!((count(&last, "agents"), count(&last, "src")), (1, 1), "{agent:?}");
+
+        // Codex keeps only its latest messages beside a summary.
+        if agent == Agent::Codex {
+            drover.model.otherwise(Reply::in_turn([agent.shell("echo three").usage(full), say("done")]));
+            drover.message(&session, &format!("THIRD {}", "word ".repeat(18_000))).await;
+            drover.finish_turn(&session, 3).await;
+            go_on(&drover, &session, "FOURTH", [say("done")]).await;
+            drover.finish_turn(&session, 4).await;
+            let last = drover.model.last("FOURTH");
+            assert_eq!((count(&last, "agents"), count(&last, "src")), (1, 1));
+        }
     }
 }

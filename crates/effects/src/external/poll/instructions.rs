@@ -13,6 +13,9 @@ use serde_json::json;
 
 use super::{Poll, wrap_as_note};
 
+/// How much of the latest messages Codex surely keeps beside its summary. Its own limit is 20,000 tokens of 4 bytes.
+const CODEX_KEPT_BYTES: usize = 76_000;
+
 impl Poll<'_> {
     /// Reports the files that apply where the agent is about to work, if that is what its driver has reported.
     pub(super) async fn watch_for_instructions(&mut self, output: &DriverOutput, out: &mut Out) -> Result<()> {
@@ -30,9 +33,9 @@ impl Poll<'_> {
                 command_input = json!({"command": command});
                 CallAtWork { name: "shell", input: &command_input, folder: Some(folder) }
             }
-            // Codex keeps the messages that it was sent beside its summary.
             DriverOutput::AgentEvent(AgentEvent::Compacted) => {
-                self.saved.lacks_instructions = self.agent.agent()?.kind == AgentKind::Claude;
+                let is_codex = self.agent.agent()?.kind == AgentKind::Codex;
+                self.saved.lacks_instructions = !is_codex || self.saved.bytes_from_instructions > CODEX_KEPT_BYTES;
                 return Ok(());
             }
             _ => return Ok(()),
@@ -46,8 +49,9 @@ impl Poll<'_> {
         }
         // A message that came at any other moment could start another turn of the agent's.
         if let Some(text) = self.take_lost_instructions() {
+            self.saved.bytes_from_instructions += text.len();
             let key = format!("{} instructions {}", self.process.id, self.saved.offset);
-            self.driver.send_message(&key, Content { text, images: Vec::new() }, out);
+            self.driver.send_at_once(&key, Content { text, images: Vec::new() }, out);
             self.needs_sync = true;
         }
         Ok(())
@@ -58,6 +62,7 @@ impl Poll<'_> {
         if !std::mem::take(&mut self.saved.lacks_instructions) {
             return None;
         }
+        self.saved.bytes_from_instructions = 0;
         let texts = [self.input.instructions.clone(), self.input.loaded_instructions.note().unwrap_or_default()];
         let notes: Vec<_> = texts.iter().filter(|text| !text.is_empty()).map(|text| wrap_as_note(text)).collect();
         (!notes.is_empty()).then(|| notes.join("\n\n"))

@@ -120,6 +120,9 @@ struct SavedState {
     /// Whether the agent has summarised its conversation, and with that the instructions that it was sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_instructions: bool,
+    /// The size of the latest message that had all the instructions, and of those that have been sent since.
+    #[serde(default)]
+    bytes_from_instructions: usize,
     /// The driver's own state.
     driver: Value,
 }

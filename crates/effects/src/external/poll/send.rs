@@ -24,6 +24,7 @@ use crate::transcript::{head_and_tail, transcript};
 const ABOUT_TEMP_FILES: &str = "Your commands may have a /tmp of their own. For a temporary file that your file tools \
     must see too, use the folder that `echo $TMPDIR` prints.";
 const ABOUT_COMMAND: &str = "The user has typed a command. Its text follows it, so do not load it again.";
+const ABOUT_SLASH: &str = "The next message is plain text, and no command.";
 const MAX_TRANSCRIPT_BYTES: usize = 200 << 10;
 
 impl Poll<'_> {
@@ -120,6 +121,8 @@ impl Poll<'_> {
                     // An agent that saw `/name` at the start would carry that command out once more.
                     if !message.expansion.invocations.is_empty() && message.expansion.command.is_some() {
                         parts.push(wrap_as_note(ABOUT_COMMAND));
+                    } else if message.expansion.written.is_some() && message.text.trim_start().starts_with('/') {
+                        parts.push(wrap_as_note(ABOUT_SLASH));
                     }
                     parts.push(message.text.clone());
                 }
@@ -133,6 +136,7 @@ impl Poll<'_> {
             sent += 1;
         }
         content.text = parts.join("\n\n");
+        self.saved.bytes_from_instructions += content.text.len();
         let key = format!("{} {} {from}", self.process.id, self.input.turn);
         let mut out = Out::default();
         let is_for_agent = |entry: &&Arc<Entry>| match &***entry {
