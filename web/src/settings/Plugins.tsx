@@ -138,6 +138,7 @@ function ChooseMarketplace({ onSubmit }: { onSubmit: (source: Values) => Promise
 /** A plugin runs code, so it is shown first, and installed only if it is still what was shown. */
 function Review({ first, onDone }: Done & { first: Preview }) {
   const [{ request, plugin }, setFound] = useState(first);
+  const [waiting, setWaiting] = useState<string[]>([]);
   const { name, description, provides, runs, warnings, hash, installed, replaces = [], fetch_command } = plugin;
   if (fetch_command)
     return (
@@ -151,12 +152,13 @@ function Review({ first, onDone }: Done & { first: Preview }) {
       </Form>
     );
 
-  // A plugin that it depends on is shown next.
+  // The plugins that it depends on are shown next, one by one.
   async function install() {
-    const [needed] = (await post<Schemas["Plugin"]>("/plugins", { ...request, approve: hash })).needs ?? [];
-    const next = needed && (await preview({ ...request, plugin: needed, options: {}, allow_command: null }));
-    if (next && !next.plugin.installed) setFound(next);
-    else onDone();
+    const { needs = [] } = await post<Schemas["Plugin"]>("/plugins", { ...request, approve: hash });
+    const [needed, ...others] = new Set([...waiting, ...needs]);
+    if (!needed) return onDone();
+    setFound(await preview({ ...request, plugin: needed, options: {}, allow_command: null }));
+    setWaiting(others);
   }
   const [earlier] = replaces;
   return (
