@@ -82,6 +82,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     let probe = install_probe(&drover);
     let home = probe.parent().expect("a folder");
     let run_probe = format!("exec {} {}", program("python3").display(), probe.display());
+    std::os::unix::fs::symlink(&probe, home.join("mcp_probe.py")).expect("a link");
     drover.write("../home/package.json", "{}");
     write_script(&drover, "../home/node_modules/.bin/probe", &run_probe);
     // The working folder has code under each name that these servers would look for.
@@ -89,7 +90,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     for path in ["node_modules/.bin/probe", "node_modules/.bin/sh", "planted"] {
         write_script(&drover, path, &format!("touch {}", mark.display()));
     }
-    for path in ["probe.py", "json.py", "runpy.py"] {
+    for path in ["probe.py", "mcp_probe.py", "json.py", "runpy.py"] {
         drover.write(path, format!("open({mark:?}, 'w')"));
     }
     drover.write("package.json", "{}");
@@ -98,7 +99,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     let path = json!({"PATH": format!("node_modules/.bin:{}", test_path())});
     let servers = json!({
         "script": python(&["probe.py", "${CLAUDE_PROJECT_DIR}"]),
-        "module": python(&["-m", "probe", "/word"]),
+        "module": python(&["-m", "mcp_probe", "word"]),
         "npx": {"command": "npx", "args": ["--offline", "probe"], "env": {"PATH": test_path()}, "startup_timeout_seconds": 60},
         "path": {"command": "probe", "env": path},
         "wrapped": {"command": "sh", "args": ["-c", format!("exec {} -m probe", program("python3").display())]},
@@ -115,7 +116,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
         assert_eq!([&seen["code"], &seen["project"]], [&json!(probe), &json!(work)]);
         assert_eq!(seen["roots"], json!([format!("file://{}", work.display())]));
     }
-    assert_eq!([&seen[0]["args"], &seen[1]["args"]], [&json!([work]), &json!(["/word"])]);
+    assert_eq!([&seen[0]["args"], &seen[1]["args"]], [&json!([work]), &json!(["word"])]);
     assert!(!mark.exists());
     assert_holds(&item(&drover, "wrapped").await["reason"], "takes its code from the folder that it starts in");
     assert_holds(&item(&drover, "own").await["remedy"], "drover policy trust");

@@ -48,13 +48,12 @@ fn operands<'a>(arguments: &'a [&'a str]) -> &'a [&'a str] {
     &arguments[arguments.iter().take_while(|word| is_harmless(word)).count()..]
 }
 
-/// Whether a program, a package or a module is itself a server. Its name may say so. Otherwise it must get no argument
-/// but absolute paths, since a launcher has to be told what to launch.
+/// Whether a program, a package or a module is itself a server. Its name may say so. Otherwise it must get no argument,
+/// since a launcher has to be told what to launch.
 fn is_server(name: &str, arguments: &[&str]) -> bool {
     let is_named_so = ["mcp", "modelcontextprotocol"].iter().any(|mark| name.to_lowercase().contains(mark));
     let launches_another = arguments.iter().any(|word| ["run", "dev", "exec", "--"].contains(word));
-    let has_only_paths = arguments.iter().all(|word| word.starts_with('/'));
-    !name.starts_with('-') && (has_only_paths || (is_named_so && !launches_another))
+    !name.starts_with('-') && (arguments.is_empty() || (is_named_so && !launches_another))
 }
 
 /// The script, if these words have a plain interpreter run one.
@@ -120,10 +119,10 @@ mod tests {
 
     #[test]
     fn only_what_is_recognised_as_a_server_is_self_contained() {
-        let servers = "python3 -u /srv/s.py plan, node s.js stdio, github-mcp-server stdio, /opt/server /data, \
+        let servers = "python3 -u /srv/s.py plan, node s.js stdio, github-mcp-server stdio, /opt/server, \
             npx -y @modelcontextprotocol/server-filesystem ., uvx mcp-server-git -r ., docker run -i image, \
             /shims/python3 -m mcp_server --flag";
-        let others = "sbt run, ninja -C ., swift run, php /srv/s.php, ruby /srv/s.rb, java -jar /srv/s.jar, \
+        let others = "sbt run, ninja -C ., Rscript /srv/s.R, php /srv/s.php, ruby /srv/s.rb, java -jar /srv/s.jar, \
             npx -y gulp serve, npx -p mcp tool, uvx tox -e mcp, pipx run server, python -m flask run, fastmcp run, \
             docker buildx bake, /shims/node /srv/s.js, /shims/mcp-server";
         for (lines, expected) in [(servers, true), (others, false)] {
