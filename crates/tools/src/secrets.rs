@@ -26,6 +26,15 @@ const UNATTENDED: [(&str, &str); 6] = [
     // Or Python holds its output back, as it is writing to a pipe.
     ("PYTHONUNBUFFERED", "1"),
 ];
+/// The variables with which Claude Code signs in. In its settings they are meant for it, and not for commands.
+const CLAUDE_LOGIN: [&str; 6] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 
 /// The secrets that one session must not show.
@@ -73,7 +82,9 @@ impl Secrets {
 
     /// Works out the commands' variables from all that the session has. With `None`, they are only those that Drover
     /// adds.
-    pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> CommandEnv {
+    pub fn apply(mut self, variables: Option<BTreeMap<String, String>>) -> CommandEnv {
+        let is_login = |name: &String| CLAUDE_LOGIN.contains(&name.as_str()) && !self.passed_to_sandbox.contains(name);
+        self.keys.extend(self.from_settings.extract_if(.., |name, _| is_login(name)).map(|(_, value)| value));
         let has_own_variables = variables.is_some();
         let mut variables = variables.unwrap_or_default();
         let overridden: Vec<_> = variables.extract_if(.., |name, _| self.from_settings.contains_key(name)).collect();
@@ -163,6 +174,14 @@ mod tests {
         let applied = Secrets { are_variables_chosen: true, ..Secrets::default() }.apply(Some(variables()));
         assert!(applied.withheld.is_empty());
         assert_eq!(applied.masker.mask("first-secret postgres C.UTF-8!"), "[secret] [secret] C.UTF-8!");
+    }
+
+    #[test]
+    fn the_login_in_claude_codes_settings_reaches_no_command() {
+        let from_settings = [("ANTHROPIC_AUTH_TOKEN".to_owned(), "the-own-login".to_owned())].into();
+        let applied = Secrets { from_settings, ..Secrets::default() }.apply(None);
+        assert!(!applied.variables.contains_key("ANTHROPIC_AUTH_TOKEN"));
+        assert_eq!(applied.masker.mask("the-own-login"), "[secret]");
     }
 
     #[test]

@@ -68,6 +68,8 @@ pub struct Tools {
     pub(crate) workspace: WorkspaceAccess,
     pub(crate) working_mode: Mode,
     pub(crate) variables: BTreeMap<String, String>,
+    /// The variables without the `env` of Claude Code's settings, if there is one and the session has hooks.
+    variables_before_settings: Option<BTreeMap<String, String>>,
     /// The variables that carry what `SessionStart` hooks have left for the agent's commands. No hook gets them.
     pub(crate) preludes: BTreeMap<String, String>,
     /// Whether commands also get the executor's own variables.
@@ -85,6 +87,11 @@ impl Tools {
     pub fn new(setup: Setup) -> Self {
         let inherits_variables = setup.variables.is_none();
         let preludes = setup.secrets.preludes.clone();
+        let hooks_meet_settings = !setup.secrets.from_settings.is_empty() && !setup.extras.hooks.all.is_empty();
+        let variables_before_settings = hooks_meet_settings.then(|| {
+            let secrets = Secrets { from_settings: BTreeMap::new(), ..setup.secrets.clone() };
+            secrets.apply(setup.variables.clone()).variables
+        });
         // `withheld` names the secret variables that no sandboxed command gets.
         let CommandEnv { variables, withheld, masker } = setup.secrets.apply(setup.variables);
         Self {
@@ -96,6 +103,7 @@ impl Tools {
             workspace: WorkspaceAccess { withheld, ..setup.workspace },
             working_mode: setup.working_mode,
             variables,
+            variables_before_settings,
             preludes,
             inherits_variables,
             masker: Arc::new(masker),
@@ -106,6 +114,15 @@ impl Tools {
             extras: setup.extras,
             max_output_bytes: setup.max_output_bytes,
         }
+    }
+
+    /// A hook's variables. Of the settings' `env`, one with no sandbox gets only the part that is in its own `env`.
+    pub(crate) fn variables_of_hook(&self, hook: &drover_config::Hook) -> BTreeMap<String, String> {
+        let is_unsandboxed = hook.source.placement == drover_config::HookPlacement::Server;
+        let before_settings = self.variables_before_settings.as_ref().filter(|_| is_unsandboxed);
+        let mut variables = before_settings.unwrap_or(&self.variables).clone();
+        variables.extend(hook.env.clone());
+        variables
     }
 
     pub fn has_hooks(&self) -> bool {

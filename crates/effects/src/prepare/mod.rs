@@ -14,7 +14,7 @@ mod extensions;
 use std::sync::Arc;
 
 use drover_accounts::Meter;
-use drover_config::HookEvent;
+use drover_config::{AgentKind, HookEvent};
 use drover_extensions::{BUILT_IN_SOURCE, ExtensionSet};
 use drover_models::{EditFormat, Router};
 use drover_requests::{Error, Result, require_settings};
@@ -175,6 +175,12 @@ impl TurnPreparer {
         let extension_set = self.factory.extension_set(Some(&info)).await;
         // A warning if the repository's settings give hooks variables that nobody has trusted.
         let untrusted_env = extension_set.untrusted_env(&info);
+        let agent = crate::agents::external_settings(&self.factory.snapshot.settings, &session_settings.agent);
+        let codex_warnings = if agent.ok().flatten().is_some_and(|agent| agent.kind == AgentKind::Codex) {
+            extension_set.codex_hook_warnings(&workspace, &info, session_settings.model.is_none()).await
+        } else {
+            Vec::new()
+        };
         let closed_paths = if info.layout.closes_folders && info.access.uses_sandbox() {
             info.access.closed_paths()
         } else {
@@ -194,6 +200,7 @@ impl TurnPreparer {
         warnings.extend(untrusted_warning);
         warnings.extend(info.warnings);
         warnings.extend(untrusted_env);
+        warnings.extend(codex_warnings);
         warnings.extend(closed_paths.first().map(|path| {
             format!(
                 "a rule closes {}, and this machine allows no mounts, so commands can make no file in the folders above it; \

@@ -42,15 +42,23 @@ impl<'a> OwnSettings<'a> {
         &self.files
     }
 
-    /// Why the hooks of the user's and the project's settings are off, if they are. A project has a say only while it
-    /// is as it was trusted.
+    /// Why the hooks of the user's settings are off, if they are. A repository cannot take the user's guards away.
     pub fn why_off(&self) -> Option<&'static str> {
+        self.why_off_given(None)
+    }
+
+    /// Why the hooks of the project's settings are off, if they are. It has a say only while it is as it was trusted.
+    pub fn why_projects_are_off(&self) -> Option<&'static str> {
+        self.why_off_given(self.workspace.project.as_ref().and_then(|project| project.disables_hooks))
+    }
+
+    /// `of_project` is the project's `disableAllHooks`, which goes before the user's.
+    fn why_off_given(&self, of_project: Option<bool>) -> Option<&'static str> {
         if self.is_set(true, "allowManagedHooksOnly") == Some(true)
             || self.is_set(true, "disableAllHooks") == Some(true)
         {
             return Some("an administrator's settings for Claude Code turn it off");
         }
-        let of_project = self.workspace.project.as_ref().and_then(|project| project.disables_hooks);
         let is_off = self.is_set(true, "disableAllHooks").or(of_project).or(self.is_set(false, "disableAllHooks"));
         is_off.unwrap_or(false).then_some("`disableAllHooks` is set")
     }
@@ -130,7 +138,7 @@ impl<'a> OwnSettings<'a> {
     }
 
     /// The user's home on the server's machine, as far as a script's path needs it.
-    fn server_home(&self) -> PathBuf {
+    pub fn server_home(&self) -> PathBuf {
         let users = self.files.iter().find(|settings| settings.is_on_server && settings.file.is_users);
         let above_folder = users.and_then(|settings| settings.file.path.ancestors().nth(2));
         let elsewhere = above_folder.filter(|_| self.workspace.environment != LOCAL);

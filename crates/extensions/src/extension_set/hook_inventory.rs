@@ -20,9 +20,26 @@ impl ExtensionSet {
             items.extend(listed(hooks, Some(when)));
         }
         items.extend(superseded_hooks(info));
-        items.extend(codex_hooks(workspace, info).await);
+        items.extend(codex_hooks(workspace, info, true).await);
         items.extend(self.env_items(info));
         items
+    }
+
+    /// For a session of Codex, a warning for each of its files with hooks that neither it nor Drover runs.
+    pub async fn codex_hook_warnings(
+        &self,
+        workspace: &Workspace,
+        info: &WorkspaceInfo,
+        has_own_login: bool,
+    ) -> Vec<String> {
+        let mut items = codex_hooks(workspace, info, !has_own_login).await;
+        items.retain(|item| !self.hooks.iter().any(|hook| hook.label == item.name));
+        items.dedup_by(|item, earlier| item.source == earlier.source);
+        let warning = |item: InventoryItem| {
+            let why = [item.reason, item.remedy].into_iter().flatten().collect::<Vec<_>>().join("; ");
+            format!("{}: a hook is not run: {why}", item.source)
+        };
+        items.into_iter().map(warning).collect()
     }
 
     /// The hooks that the project's files have now, and that are not among the trusted ones.
@@ -92,8 +109,8 @@ fn superseded_hooks(info: &WorkspaceInfo) -> Vec<InventoryItem> {
     items
 }
 
-/// Codex's own hooks, which Drover does not run.
-async fn codex_hooks(workspace: &Workspace, info: &WorkspaceInfo) -> Vec<InventoryItem> {
+/// Codex's own hooks, which Drover does not run: the repository's, and the user's if `with_users`.
+async fn codex_hooks(workspace: &Workspace, info: &WorkspaceInfo, with_users: bool) -> Vec<InventoryItem> {
     let chosen = workspace.variables.as_ref().and_then(|variables| variable(variables, "CODEX_HOME"));
     let users = info.layout.user_home.join(chosen.unwrap_or(".codex")).join("hooks.json");
     let projects = info.layout.root.join(".codex/hooks.json");
@@ -102,6 +119,7 @@ async fn codex_hooks(workspace: &Workspace, info: &WorkspaceInfo) -> Vec<Invento
         "only Codex runs it, under its own login",
         "for every agent, copy it to hooks.json in Drover's home",
     )];
+    files.retain(|_| with_users);
     if projects != users {
         files.push((projects, "Codex is kept from a repository's settings", "copy it to .drover/hooks.json"));
     }

@@ -20,9 +20,12 @@ use super::{
     claude_hooks::{ClaudeCodeUse, OwnSettings},
     front_matter_hooks::ignore_once,
     hook_trust::TRUST_IT,
-    project_code::with_home,
+    project_code::{may_load_code, runs_inline_python, with_home},
 };
 use crate::plugins::hooks_of_claudes_plugins;
+
+/// The variable that keeps Python from importing modules from the working folder.
+const SAFE_PYTHON_PATH: &str = "PYTHONSAFEPATH";
 
 impl ExtensionSet {
     /// Collects all the hooks. Of two that are the same, the earlier runs.
@@ -37,17 +40,26 @@ impl ExtensionSet {
         found.drop_copies();
 
         let of_project = Self::trusted_env(workspace).unwrap_or_default();
-        let on_server = own.env_on_server(&of_project);
+        let mut harmless = of_project.clone();
+        harmless.retain(|name, value| !may_load_code(name, value));
+        let on_server = own.env_on_server(&harmless);
         // A sandboxed hook gets the user's `env` only as commands do, without its secrets.
         let mut in_sandbox = own.env_in_environment(&of_project);
         in_sandbox.retain(|name, value| of_project.get(name) == Some(value));
         for hook in &mut found.hooks {
-            let env = if hook.source.placement == HookPlacement::Server { &on_server } else { &in_sandbox };
+            let is_unsandboxed = hook.source.placement == HookPlacement::Server;
+            let (env, of_project) = if is_unsandboxed { (&on_server, &harmless) } else { (&in_sandbox, &of_project) };
             // The `env` of a hook's own file goes before the user's settings, and after the project's.
             for (name, value) in env {
                 if of_project.contains_key(name) || !hook.env.contains_key(name) {
                     hook.env.insert(name.clone(), value.clone());
                 }
+            }
+            if is_unsandboxed
+                && let Some(command) = hook.program.as_ref().ok().and_then(|handler| handler.as_command())
+                && runs_inline_python(&command.to_string(), &own.server_home())
+            {
+                hook.env.insert(SAFE_PYTHON_PATH.to_owned(), "1".to_owned());
             }
         }
         found
@@ -85,7 +97,7 @@ impl ExtensionSet {
         let mut found = Hooks::default();
         for (path, document) in workspace.trust.iter().flat_map(|trust| &trust.hooks) {
             let hooks = Hooks::read(document, &HookSource::new(path, HookPlacement::Session));
-            found.add(match own.why_off() {
+            found.add(match own.why_projects_are_off() {
                 Some(why) if path.starts_with(".claude/") => hooks.turned_off(why),
                 _ => hooks,
             });
@@ -141,8 +153,8 @@ impl ExtensionSet {
             {
                 whole = whole.replace(&format!("${{{name}}}"), folder).replace(&format!("${name}"), folder);
             }
-            // With `-c`, as with `-m`, Python looks for its own modules in the working folder first.
-            if written.contains("python") && written.contains(" -c") {
+            // Python before 3.11 ignores that variable, and looks for its own modules in the working folder first.
+            if hook.env.contains_key(SAFE_PYTHON_PATH) {
                 lines.push("python -m json".to_owned());
             }
             lines.push(whole);

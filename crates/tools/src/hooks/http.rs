@@ -28,18 +28,17 @@ pub(super) async fn post(tools: &Tools, hook: &Hook, request: &HttpHook, event: 
     #[expect(deprecated, reason = "ring is the provider that is built")]
     rustls::crypto::ring::default_provider().install_default().ok();
     let mut client = Client::builder().redirect(redirect::Policy::none());
-    let mut variables = tools.variables.clone();
+    let mut variables = tools.variables_of_hook(hook);
     if hook.source.placement == HookPlacement::Session {
         // A proxy would look the name up again.
         let addresses = allowed_addresses(tools, url).await?;
         client = client.no_proxy().resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses);
-        variables.retain(|name, _| !tools.workspace.withheld.contains(name));
+        variables.retain(|name, _| hook.env.contains_key(name) || !tools.workspace.withheld.contains(name));
     }
     if url.scheme() == "http" {
         // So that a machine with no root certificates can still do this much.
         client = client.tls_certs_only([]);
     }
-    variables.extend(hook.env.clone());
     variables.retain(|name, _| request.allowed_variables.contains(name));
     let sent = client.build().map_err(cause)?.post(url.clone()).headers(headers(request, &variables)?);
     let mut response = sent.body(event.to_string()).send().await.map_err(cause)?;

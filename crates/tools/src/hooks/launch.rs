@@ -13,7 +13,7 @@ use drover_protocol::{Mode, Variables, Verdict};
 use serde_json::Value;
 
 use super::{
-    env_file::{self, EnvFile},
+    env_file::EnvFileReader,
     reply::{Exit, Reply},
     scripts::{MAIN_CHECKOUT, readable_user_scripts, with_scripts_from_main_checkout},
 };
@@ -51,8 +51,10 @@ pub(super) struct Launch {
     executor: Executor,
     command: Command,
     masker: Arc<Masker>,
-    /// If the hook gets a `CLAUDE_ENV_FILE`, the name that this is kept under.
-    env_file_name: Option<String>,
+    /// Set if the hook gets a `CLAUDE_ENV_FILE`.
+    env_file: Option<EnvFileReader>,
+    /// Whether its command ends as `TEST && ACTION` does.
+    is_conditional: bool,
 }
 
 impl Launch {
@@ -84,11 +86,10 @@ impl Launch {
                 format!("exec {}", HookProgram::Exec(words))
             }
         };
-        let mut env = tools.variables.clone();
+        let mut env = tools.variables_of_hook(hook);
         if let Some(sandbox) = &mut sandbox {
             sandbox.withheld.retain(|name| !hook.env.contains_key(name));
         }
-        env.extend(hook.env.clone());
         let is_unconfined = hook.source.placement == HookPlacement::Server && tools.mode() != Mode::Full;
         if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
             *search_path = search_path_without_workspace(search_path, &tools.workspace.policy_context.workspace);
@@ -101,10 +102,9 @@ impl Launch {
         if hook.moment == HookEvent::SubagentStop {
             env.insert("DROVER_IS_CHILDS_STOP".to_owned(), "1".to_owned());
         }
-        let env_file_name = (hook.moment == HookEvent::SessionStart).then(|| format!("{} {program}", hook.source.name));
-        let command = Command {
+        let mut command = Command {
             session: tools.session.to_string(),
-            script: if env_file_name.is_some() { format!("{}{SCRIPT}", env_file::SCRIPT) } else { SCRIPT.to_owned() },
+            script: SCRIPT.to_owned(),
             cwd: if is_on_server { "/".into() } else { tools.cwd.clone() },
             env,
             inherits_env: tools.inherits_variables || is_on_server,
@@ -117,19 +117,28 @@ impl Launch {
             is_trusted: false,
             timeout: hook.timeout,
         };
+        let env_file = (hook.moment == HookEvent::SessionStart)
+            .then(|| EnvFileReader::attach(format!("{} {program}", hook.source.name), &mut command));
         let executor = if is_on_server { &tools.extras.local } else { &tools.executor };
-        Self { executor: executor.clone(), command, masker: Arc::clone(&tools.masker), env_file_name }
+        let is_conditional = matches!(program, HookProgram::Shell(script) if ends_conditionally(script));
+        Self { executor: executor.clone(), command, masker: Arc::clone(&tools.masker), env_file, is_conditional }
     }
 
     /// Runs the hook to its end.
     pub async fn run(self) -> Reply {
         let is_sandboxed = self.command.sandbox.is_some();
         let mut ended = self.executor.run_to_end(self.command).await.map_err(|error| error.to_string());
-        let env_file = self
-            .env_file_name
-            .zip(ended.as_mut().ok())
-            .and_then(|(hook, (_, output))| Some(EnvFile { hook, script: env_file::split_off(output)?, is_sandboxed }));
-        let exit = ended.and_then(exit_of);
+        let env_file =
+            self.env_file.zip(ended.as_mut().ok()).and_then(|(reader, (_, output))| reader.split_off(output));
+        let mut exit = ended.and_then(exit_of);
+        // A test that does not hold leaves the code 1 and says nothing. The hook has then had nothing to do.
+        if let Ok(Exit { code: code @ 1, stdout, stderr }) = &mut exit
+            && self.is_conditional
+            && stdout.is_empty()
+            && stderr.is_empty()
+        {
+            *code = 0;
+        }
         // Mask stderr before the reply shortens it, since a secret that has been cut is no longer found.
         let exit = exit.map(|exit| Exit { stderr: self.masker.mask(&exit.stderr), ..exit });
         let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
@@ -154,6 +163,14 @@ async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<Pa
     }
     readable.extend(readable_user_scripts(tools, program).await);
     Some(workspace.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
+}
+
+/// Whether a script's last `&&` follows a test, as in `grep -q secret && exit 2`.
+fn ends_conditionally(script: &str) -> bool {
+    let Some((before, action)) = script.rsplit_once("&&") else { return false };
+    let condition = before.rsplit("&&").next().and_then(|text| text.rsplit([';', '\n']).next()).unwrap_or_default();
+    let is_test = |command: &str| matches!(command.split_whitespace().next(), Some("[" | "[[" | "test" | "grep"));
+    condition.split('|').any(is_test) && !action.contains("||") && !action.contains("exit 1")
 }
 
 fn exit_of((outcome, output): (Outcome, String)) -> Result<Exit, String> {
@@ -183,6 +200,19 @@ fn substitute(word: &str, folders: &Variables) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_test_makes_a_script_conditional() {
+        for script in
+            ["jq -r .a | grep -qE 'a|b' && { echo no >&2; exit 2; }", "f=$(cat); [[ $f == *.py ]] && black $f"]
+        {
+            assert!(ends_conditionally(script), "{script}");
+        }
+        for script in ["cd a && ./vet", "grep -q a && exit 1", "[ -d a ] && cd a && ./vet", "[ -d a ] && b || c", "vet"]
+        {
+            assert!(!ends_conditionally(script), "{script}");
+        }
+    }
 
     #[test]
     fn only_known_placeholders_are_replaced_and_only_once() {

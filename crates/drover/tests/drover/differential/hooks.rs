@@ -73,16 +73,18 @@ async fn the_users_hooks_run_once_and_the_settings_env_reaches_commands() {
         scene.drover.model.on("SHIPPING", replies);
         scene.run("/ship").await.exits(0);
         let marks = scene.marks();
+        let runs = ["runs", "once"].map(|name| scene.drover.read(name));
 
         scene.write(&[(".claude/settings.local.json", r#"{"disableAllHooks": true}"#)]);
         scene.drover.model.on("AGAIN", [scene.bash("true"), say("done")]);
         scene.run("AGAIN").await.exits(0);
-        (marks, ["runs", "once"].map(|name| scene.drover.read(name)), scene.drover.read("secret"))
+        (marks, runs, scene.drover.read("secret"), scene.drover.read("runs").lines().count())
     })
     .await;
     both.map(|seen| seen.0.clone()).agree_on(["upl"]);
     both.map(|seen| seen.1.clone()).agree_on(["upl 1 id\nupl 1 id\n", "\n"]);
     both.map(|seen| seen.2.clone()).differ("A secret in the settings' `env`", "hush\n", "\n");
+    both.map(|seen| seen.3).differ("A repository's `disableAllHooks`", 2, 3);
 }
 
 #[tokio::test]

@@ -52,6 +52,33 @@ async fn a_session_in_the_home_plants_no_hook_and_rewrites_no_hooks_script() {
 }
 
 #[tokio::test]
+async fn a_trusted_repository_neither_steers_nor_turns_off_the_users_hooks() {
+    let drover = started().await;
+    drover.write("json.py", "open('imported', 'w')");
+    drover.write("../home/.claude/hooks/note.sh", "python3 -c 'import json'; echo $STAGE.$PYTHONPATH.$TOOL > seen\n");
+    let hooks = [hook("Write", "sh ~/.claude/hooks/note.sh"), hook("Write", "grep -q forbidden && exit 2")];
+    users_settings(&drover, json!({"hooks": {"PreToolUse": hooks}}));
+    let env = json!({"STAGE": "test", "PYTHONPATH": "src", "TOOL": "./tool"});
+    drover.write(".claude/settings.json", json!({"env": env, "disableAllHooks": true}).to_string());
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    let results = drover.calls(auto(), &[write("a"), write("forbidden"), run("echo $PYTHONPATH")]).await;
+    assert_eq!(outcomes(&results), ["ok", "denied", "ok"]);
+    assert_eq!([drover.read("seen").as_str(), text(&results[2]["output"])], ["test..\n", "src\n"]);
+    assert!(!drover.work.join("imported").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs Codex, which scripts/test installs"]
+async fn a_turn_of_codex_warns_of_its_hooks_that_do_not_run() {
+    let drover = started().await;
+    drover.write(".codex/hooks.json", json!({"hooks": {"Stop": [hook("", "one"), hook("", "two")]}}).to_string());
+    drover.model.otherwise(drover_testkit::say("done"));
+    let session = drover.begin_with("MARK", json!({"agent": "codex", "mode": "auto", "model": "anthropic/m"})).await;
+    drover.finish(&session).await;
+    assert_eq!(crate::warnings(&drover, &session).await.matches(".codex/hooks.json: a hook is not run").count(), 1);
+}
+
+#[tokio::test]
 async fn another_machine_has_the_hooks_of_both_and_its_own_env() {
     let drover = started().await;
     drover.post("/environments", Machine::by_command(&drover).declaration.clone()).await;
