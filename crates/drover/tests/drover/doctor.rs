@@ -56,7 +56,8 @@ async fn it_lists_each_part_and_says_what_to_do_about_those_left_out() {
     let drover = furnished().await;
     let untrusted = in_use(&drover).await;
     let printed = drover.cli(&["doctor"]).await.prints("ok      instructions ~/.claude/CLAUDE.md\n");
-    printed.prints("warning command      /greet (.claude/commands/greet.md)\n").prints("`drover policy trust`");
+    let printed = printed.prints("warning command      /greet (.claude/commands/greet.md)\n");
+    printed.prints("In use: 6 of 16. For 5 of the rest, run `drover policy trust`.");
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
     let trusted = in_use(&drover).await;
 

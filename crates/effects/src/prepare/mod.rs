@@ -160,13 +160,10 @@ impl TurnPreparer {
         let session_settings = &self.factory.session_settings;
         let workspace = self.factory.main_workspace().await?;
         let info = self.factory.probe(&workspace).await?;
-        let untrusted_warning = match info.project {
+        let trust_warning = match info.project {
             Some(_) => None,
             None => workspace.project(&info.layout).await.transpose().map(|found| match found {
-                Ok(_) => format!(
-                    "{} is not trusted as it stands, so its own settings, MCP servers, hooks, commands, roles and workflows grant nothing; read them with `drover policy trust`",
-                    info.layout.origin.display()
-                ),
+                Ok(_) => untrusted_warning(&info.layout.origin, info.trust.is_some()),
                 Err(error) => error.to_string(),
             }),
         };
@@ -197,7 +194,7 @@ impl TurnPreparer {
                 .iter()
                 .map(|folder| format!("\nAlso {} in the environment {}", folder.path, folder.environment)),
         );
-        warnings.extend(untrusted_warning);
+        warnings.extend(trust_warning);
         warnings.extend(info.warnings);
         warnings.extend(untrusted_env);
         warnings.extend(codex_warnings);
@@ -211,6 +208,16 @@ impl TurnPreparer {
         let context = Context { facts, instructions, skills: String::new() };
         Ok(Inspection { tools, extension_set, context, warnings })
     }
+}
+
+fn untrusted_warning(project: &Path, was_trusted: bool) -> String {
+    let consequence = if was_trusted {
+        "since a file has been added, changed or removed. Its hooks run as they were trusted, and its settings, MCP \
+         servers, commands, roles and workflows are not used"
+    } else {
+        "so its own settings, MCP servers, hooks, commands, roles and workflows are not used"
+    };
+    format!("{} is not trusted as it stands, {consequence}; read them with `drover policy trust`", project.display())
 }
 
 /// The roles that a child can be given, as a paragraph of the prompt.

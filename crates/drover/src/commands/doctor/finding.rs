@@ -108,6 +108,17 @@ impl Finding {
     }
 }
 
+/// How many items are in use, and how many of the rest only wait for trust.
+pub fn summary(findings: &[&Finding]) -> String {
+    const TRUST: &str = "`drover policy trust`";
+    let items: Vec<_> = findings.iter().filter_map(|finding| finding.item.as_ref()).collect();
+    let in_use = items.iter().filter(|item| item.in_use).count();
+    let remedies = items.iter().filter(|item| !item.in_use).filter_map(|item| item.remedy.as_ref());
+    let untrusted = remedies.filter(|remedy| remedy.contains(TRUST)).count();
+    let advice = if untrusted > 0 { format!(" For {untrusted} of the rest, run {TRUST}.") } else { String::new() };
+    format!("In use: {in_use} of {}.{advice}", items.len())
+}
+
 fn check_name(kind: InventoryKind) -> &'static str {
     match kind {
         InventoryKind::Instructions => "instructions",

@@ -16,7 +16,7 @@ use drover_client::{
     protocol::{Environment, ProviderStatus, ServerStatus},
 };
 
-use self::finding::{Finding, KnownFolders, Level};
+use self::finding::{Finding, KnownFolders, Level, summary};
 use crate::{
     connect,
     exit::Exit,
@@ -73,10 +73,14 @@ impl Findings {
         for finding in checks {
             screen::print(finding.text())?;
         }
-        if !items.is_empty() {
-            screen::print(format_args!("\n{}", style("The set-up that a session here finds:").bold()))?;
+        if items.is_empty() {
+            return Ok(());
         }
-        items.into_iter().try_for_each(|finding| screen::print(finding.text()))
+        screen::print(format_args!("\n{}", style("The set-up that a session here finds:").bold()))?;
+        for finding in &items {
+            screen::print(finding.text())?;
+        }
+        screen::print(format_args!("\n{}", summary(&items)))
     }
 
     async fn list_inventory(&mut self, client: &Client, lookup: LookupFlags) -> Result<()> {
