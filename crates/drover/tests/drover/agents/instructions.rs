@@ -150,6 +150,7 @@ async fn an_agent_has_them_again_after_its_own_compaction() {
             settings["provider"]["own"]["models"]["m"] = json!({"limit": {"context": 100_000, "output": 1000}});
             drover.write(OPENCODE_SETTINGS, settings.to_string());
             set(&drover, OPENCODE_SETTINGS, "compaction", json!({"tail_turns": 0}));
+            drover.model.on_aside("Generate a title", say("A title"));
             // The model fills in opencode's own template.
             let template = |request: &Request| {
                 let prompt = request.texts(Role::User).concat();
