@@ -10,8 +10,7 @@ use std::sync::Arc;
 use drover_environments::{Workspace, WorkspaceInfo};
 use drover_mcp::Server;
 use drover_protocol::{
-    LogLine, McpServer, MessageExpansion, PlaceQuery, SessionId, SessionServers, Skill, SkillList, SkillPackage,
-    SlashCommand,
+    LogLine, McpServer, MessageExpansion, PlaceQuery, SessionServers, Skill, SkillList, SkillPackage, SlashCommand,
 };
 use drover_requests::{Error, Result};
 use drover_skills::{Document, ENTRY};
@@ -75,11 +74,10 @@ impl Extensions {
 
     /// The text to send for a user's message, and what a slash command at its start brings in. An unknown name is left
     /// as it is, since a path looks the same.
-    pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<(String, MessageExpansion)> {
+    pub async fn expand(self: &Arc<Self>, place: &PlaceQuery, text: String) -> Result<(String, MessageExpansion)> {
         let unchanged = |text| Ok((text, MessageExpansion::default()));
         let Some((name, _)) = split_slash_command(&text) else { return unchanged(text) };
-        let place = PlaceQuery { session_id: Some(session.to_string()), ..PlaceQuery::default() };
-        let (extension_set, Some((workspace, info))) = self.resolve_place(&place).await? else {
+        let (extension_set, Some((workspace, info))) = self.resolve_place(place).await? else {
             return unchanged(text);
         };
         if let Some(expanded) = extension_set.expand_message(&text).await? {

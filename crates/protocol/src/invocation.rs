@@ -14,20 +14,9 @@ pub struct MessageExpansion {
     /// The skills and commands to load before the model sees the message.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub invocations: Vec<Invocation>,
-    pub author: Author,
-}
-
-/// Who has written a message, which decides what `$name` and `@file` in it do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-#[serde(rename_all = "snake_case")]
-pub enum Author {
-    #[default]
-    User,
-    /// A parent's model. It can name only the skills that a model may use.
-    Model,
-    /// Drover, from texts that have been expanded already: the task of a skill's child, or of a reviewer.
-    Drover,
+    /// The part of the text that a person has written, if that is not all of it. `$name` and `@file` act only there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written: Option<String>,
 }
 
 /// A slash command, as the user wrote it.
@@ -61,6 +50,6 @@ pub enum Invoker {
     /// The user, with `$name`.
     Mention,
     Model,
-    /// A parent session, with `$name` in its message or with the `skills` of a role.
+    /// A parent session, with the `skills` of a role.
     Parent,
 }

@@ -71,7 +71,7 @@ pub use interaction::{
     InteractionStatus, Request, Resolution, Scope,
 };
 pub use inventory::{InventoryItem, InventoryKind};
-pub use invocation::{Author, Invocation, Invoker, MessageExpansion, TypedCommand};
+pub use invocation::{Invocation, Invoker, MessageExpansion, TypedCommand};
 pub use jobs::*;
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
 pub use lineage::*;

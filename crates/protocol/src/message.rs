@@ -155,6 +155,12 @@ impl Message {
             fault: None,
         }
     }
+
+    /// A message in the user's place that no person has typed. `$name` and `@file` do nothing in it.
+    pub fn generated(id: MessageId, text: impl Into<String>) -> Self {
+        let expansion = MessageExpansion { written: Some(String::new()), ..MessageExpansion::default() };
+        Self { expansion: expansion.into(), ..Self::new(id, Role::User, text) }
+    }
 }
 
 impl Message {

@@ -29,7 +29,7 @@ pub use history::{Context, Entry, History, LoadedInstructions};
 pub use input::{ChangeCommand, Command, Deadlines, FallbackAgent, HostApproval, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
-pub use quote::{FORGE_QUOTE_NOTICE, quote_as_data, without_prompt};
+pub use quote::{FORGE_QUOTE_NOTICE, as_plain_prompt, quote_as_data, without_prompt};
 pub use report::{
     AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookOutcome, HookRemarks, Preparation, Reply, Report,
     Review, STOPPED_BY_HOOK, SessionAction, ToolResult,

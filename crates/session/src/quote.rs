@@ -1,4 +1,4 @@
-//! Quoting text from a forge in a message for an agent, so that it stays data.
+//! Quoting text from a forge or a model in a message for an agent, so that it stays data.
 
 /// Marks every line as quoted, so that none can pass for Drover's own words. Nor can a word in it pass for Drover's
 /// tag, for a `$skill`, or for an `@file`, which Claude Code would attach.
@@ -23,6 +23,13 @@ pub fn without_prompt(text: &str) -> String {
     };
     let quotes: Vec<_> = text.split("\n\n").filter_map(unquote).collect();
     quotes.join("\n\n").replace("\\$", "$").replace("\\@", "@")
+}
+
+/// Escapes a prompt that a model has written, and that is stored where a person's would be. It then runs no slash
+/// command, and names no skill or file.
+pub fn as_plain_prompt(text: &str) -> String {
+    let prompt = escape(text.trim_start());
+    if prompt.starts_with('/') { format!("\\{prompt}") } else { prompt }
 }
 
 /// Escapes what Drover or an agent's program would act on. All else stays, since the text often holds code.

@@ -64,6 +64,9 @@ pub struct SpawnArgs {
     /// Set if the task is the text of a skill that runs in a child.
     #[schemars(skip)]
     pub skill: Option<SkillSettings>,
+    /// The task of a workflow's step, with only those `$name` and `@file` that its author has written.
+    #[schemars(skip)]
+    pub written: Option<String>,
 }
 
 /// The arguments of the `child` tool.

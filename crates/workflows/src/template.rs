@@ -30,14 +30,30 @@ fn environment() -> Environment<'static> {
         let not_json = |error| minijinja::Error::new(ErrorKind::InvalidOperation, format!("it is not JSON ({error})"));
         serde_json::from_str::<Value>(text).map(|value| minijinja::Value::from(Serde(&value))).map_err(not_json)
     });
-    // Programs read JSON, and not Python's `True` and `None`.
-    environment.set_formatter(|out, state, value| match value.kind() {
-        ValueKind::Bool | ValueKind::None | ValueKind::Seq | ValueKind::Map => {
-            Ok(out.write_str(&serde_json::to_string(value).map_err(|_| ErrorKind::BadSerialization)?)?)
-        }
-        _ => minijinja::escape_formatter(out, state, value),
-    });
+    environment.set_formatter(|out, _, value| Ok(out.write_str(&value_as_text(value)?)?));
     environment
+}
+
+fn value_as_text(value: &minijinja::Value) -> Result<String, minijinja::Error> {
+    Ok(match value.kind() {
+        // Programs read JSON, and not Python's `True` and `None`.
+        ValueKind::Bool | ValueKind::None | ValueKind::Seq | ValueKind::Map => {
+            serde_json::to_string(value).map_err(|_| ErrorKind::BadSerialization)?
+        }
+        _ => value.to_string(),
+    })
+}
+
+/// Puts a backslash before each `$` and `@` that may begin a word.
+fn escape_mentions(text: &str) -> String {
+    let mut escaped = String::new();
+    for letter in text.chars() {
+        if matches!(letter, '$' | '@') && !escaped.ends_with(char::is_alphanumeric) {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
 }
 
 pub(crate) fn is_template(text: &str) -> bool {
@@ -107,7 +123,20 @@ impl Scope {
 
     /// Renders a template.
     pub fn text(&self, template: &str) -> Result<String, String> {
-        let environment = environment();
+        self.render(&environment(), template)
+    }
+
+    /// Renders a prompt so that no value in it can name a skill or a file. `None` if the template itself names neither.
+    fn written_mentions(&self, template: &str) -> Result<Option<String>, String> {
+        if !template.contains(['$', '@']) {
+            return Ok(None);
+        }
+        let mut environment = environment();
+        environment.set_formatter(|out, _, value| Ok(out.write_str(&escape_mentions(&value_as_text(value)?))?));
+        self.render(&environment, template).map(Some)
+    }
+
+    fn render(&self, environment: &Environment, template: &str) -> Result<String, String> {
         let rendered = collect_bounded(|out| {
             let compiled = environment.template_from_str(template).map_err(describe_error)?;
             compiled.render_captured_to(self.0.clone(), out).map(drop).map_err(describe_error)
@@ -157,6 +186,7 @@ impl Scope {
                     "model": optional(&step.model)?, "role": optional(&step.role)?, "mode": optional(&step.mode)?,
                     "environment": optional(&step.environment)?, "cwd": optional(&step.cwd)?, "worktree": step.worktree,
                     "output_schema": step.output, "verify": script(&step.verify)?, "review": step.review, "rounds": step.rounds,
+                    "written": self.written_mentions(step.prompt.as_deref().unwrap_or_default())?,
                 });
                 ("spawn", arguments)
             }

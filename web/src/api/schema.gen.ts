@@ -125,7 +125,6 @@ export interface components {
             text: string;
         };
         AttentionKind: "unreachable" | "refused" | "not_merged" | "other_commit" | "base_fails" | "not_mended";
-        Author: "user" | "model" | "drover";
         Authority: "host" | "executor" | "orchestrator";
         BlobId: string;
         BrowseMarketplace: {
@@ -1009,9 +1008,9 @@ export interface components {
             usage?: components["schemas"]["Usage"] | null;
         };
         MessageExpansion: {
-            author?: components["schemas"]["Author"];
             command?: components["schemas"]["TypedCommand"] | null;
             invocations?: components["schemas"]["Invocation"][];
+            written?: string | null;
         };
         MessageId: string;
         MessageQueued: {

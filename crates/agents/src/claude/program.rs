@@ -38,6 +38,10 @@ pub(super) fn program(setup: &Setup) -> Program {
     if setup.leaves_hooks_to_drover {
         settings["disableAllHooks"] = true.into();
     }
+    // It would list these a second time, and read the files that they name with `@` unasked.
+    for name in &setup.users_skill_names {
+        settings["skillOverrides"][name] = "user-invocable-only".into();
+    }
     let settings = settings.to_string();
     arguments.extend(["--settings", &settings]);
     // Unless these tools are named, it searches with commands, whose results Drover cannot filter. The policy still judges them.

@@ -4,7 +4,7 @@ use drover_testkit::{Drover, assert_holds, call, say};
 use serde_json::{Value, json};
 
 use crate::{
-    machines::{beside, repository},
+    machines::{Machine, beside, repository},
     shell, started, text, warnings,
 };
 
@@ -87,6 +87,60 @@ async fn no_model_brings_in_a_manual_skill_and_no_root_runs_a_command() {
     }
     assert!(drover.model.requests().iter().all(|request| !request.mentions("SHIP-BODY")));
     assert!(!drover.work.join("ran").exists());
+}
+
+#[tokio::test]
+async fn only_what_a_person_wrote_names_a_skill_or_a_file() {
+    let drover = started().await;
+    write_own_skill(&drover, "meant", "---\ndisable-model-invocation: true\n---\nMEANT-BODY $0");
+    write_own_skill(&drover, "stray", "Stray\n\nSTRAY-BODY");
+    drover.write("meant.txt", "MEANT-TEXT");
+    drover.write("stray.txt", "STRAY-TEXT");
+    let stray = "$stray @stray.txt";
+    drover.model.otherwise(say("done"));
+    for mark in ["STEP", "BY-MODEL", "BY-PERSON"] {
+        drover.model.on(mark, [say("done")]);
+    }
+
+    let workflow = "inputs: {data: {}, file: {}}\nsteps:\n\
+        - {id: a, prompt: \"STEP {{ inputs.data }} @{{ inputs.file }}\\n$meant {{ inputs.file }}\"}\n\
+        - {id: b, prompt: '{{ inputs.data }}'}";
+    drover.write("../home/.drover/workflows/w.yaml", workflow);
+    drover.cli(&["workflow", "run", "w", &format!("data={stray}"), "file=meant.txt"]).await.exits(0);
+    let step = drover.model.last("STEP");
+    assert!([stray, "MEANT-TEXT", "MEANT-BODY meant.txt"].iter().all(|words| step.mentions(words)));
+
+    let add = json!({"action": "add", "prompt": format!("/stray BY-MODEL {stray}"), "every_seconds": 3600});
+    drover.calls(json!({"mode": "full"}), &[("spawn", json!({"task": stray})), ("schedule", add)]).await;
+    drover.write("../home/.claude/commands/nightly.md", "Text\nNIGHTLY $0 in ${CLAUDE_SESSION_ID}");
+    let prompt = "/nightly BY-PERSON @meant.txt";
+    drover.post("/schedules", json!({"every_seconds": 3600, "prompt": prompt, "session": {"cwd": drover.work}})).await;
+    for schedule in drover.get("/schedules").await["items"].as_array().expect("a list") {
+        drover.cli(&["schedule", "run", text(&schedule["id"])]).await.exits(0);
+    }
+    let has_run = |words: &str| drover.model.requests().iter().any(|request| request.mentions(words));
+    drover_testkit::until("the person's run", || has_run("NIGHTLY BY-PERSON in ")).await;
+    drover_testkit::until("the model's run", || !drover.model.seen("BY-MODEL").is_empty()).await;
+    let nightly = drover.model.last("BY-PERSON");
+    assert!(nightly.mentions("MEANT-TEXT") && !nightly.mentions("CLAUDE_SESSION_ID"));
+    assert!(!has_run("STRAY-BODY") && !has_run("STRAY-TEXT"));
+}
+
+#[tokio::test]
+async fn commands_and_files_are_those_of_the_sessions_machine() {
+    let drover = started().await;
+    drover.post("/environments", Machine::by_command(&drover).declaration.clone()).await;
+    write_own_skill(&drover, "own", "Own\n\nOWN !`cat here.txt; printf %s $0`");
+    drover
+        .write("../far/project/.claude/skills/theirs/SKILL.md", "Theirs\n\nTHEIRS !`ls ${CLAUDE_SKILL_DIR}` @more.txt");
+    drover.write("../far/project/here.txt", "FAR-");
+    drover.write("../far/project/more.txt", "FAR-FILE");
+    drover.model.on("MARK", [call("skill", json!({"name": "theirs"})), say("done")]);
+    let fields = json!({"mode": "full", "environment": "box", "cwd": beside(&drover, "far/project")});
+    drover.finish(&drover.begin_with("/own 'a b' MARK", fields).await).await;
+    for words in ["OWN FAR-a b", "THEIRS SKILL.md", "FAR-FILE"] {
+        assert_holds(&drover.model.last("MARK").body.to_string(), words);
+    }
 }
 
 #[tokio::test]

@@ -10,8 +10,8 @@
 use drover_accounts::CallerEnv;
 use drover_extensions::{Role as AgentRole, snapshot_workflow};
 use drover_protocol::{
-    Ancestor, Author, CallId, ChildStarted, Invocation, Invoker, Lineage, Message, MessageExpansion, MessageId, Mode,
-    NATIVE, NewMessage, NewSession, Role, SessionId, TurnOptions,
+    Ancestor, CallId, ChildStarted, Invocation, Invoker, Lineage, Message, MessageExpansion, MessageId, Mode, NATIVE,
+    NewMessage, NewSession, Role, SessionId, TurnOptions,
 };
 use drover_requests::{Error, Result, Seed, limits};
 use drover_session::{ChildTask, max_child_mode};
@@ -51,17 +51,13 @@ impl Spawner {
         Err(Error::internal(format!("There is no role {name:?}. The roles are: {known}.")))
     }
 
-    /// What a child's first message brings in: its role's skills, and whatever its author may name.
+    /// What a child's first message brings in: its role's skills, and what a workflow's author has named.
     fn expansion(&self, spawn: &SpawnArgs, role: &AgentRole) -> MessageExpansion {
         let invocation =
             |name: &String| Invocation { name: name.clone(), arguments: String::new(), by: Invoker::Parent };
-        let author = match &spawn.skill {
-            Some(_) => Author::Drover,
-            // A person has written a workflow's steps.
-            None if self.factory.session_settings.workflow.is_some() => Author::User,
-            None => Author::Model,
-        };
-        MessageExpansion { command: None, invocations: role.skills.iter().map(invocation).collect(), author }
+        let invocations = role.skills.iter().map(invocation).collect();
+        let written = spawn.written.clone().filter(|_| self.factory.session_settings.workflow.is_some());
+        MessageExpansion { command: None, invocations, written: Some(written.unwrap_or_default()) }
     }
 
     /// A new child's settings and first message.

@@ -81,9 +81,9 @@ impl Spawner {
         };
         let webhook =
             payload.map(|blob| Webhook { event: run.event, payload: String::from_utf8_lossy(&blob.bytes).into() });
-        let paragraphs = [schedule.prompt, describe_pull_requests(earlier), webhook.as_ref().map(describe_webhook)];
-        let text = paragraphs.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
-        let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
+        let notes = [describe_pull_requests(earlier), webhook.as_ref().map(describe_webhook)];
+        let notes: String = notes.into_iter().flatten().map(|note| format!("\n\n{note}")).collect();
+        let mut message = self.prompt_of_run(&schedule, &notes, seed).await?;
         let to = schedule.session_id.unwrap_or_else(|| SessionId::from_bits(seed.0));
 
         let mut started = None;
@@ -113,6 +113,27 @@ impl Spawner {
         Ok(ChildTask { new_child: started, to, message })
     }
 
+    /// A run's message: the schedule's prompt, read as if it had been typed, and then `notes`, which name nothing.
+    async fn prompt_of_run(&self, schedule: &NewSchedule, notes: &str, seed: Seed) -> Result<Message> {
+        let place = match &schedule.session {
+            Some(session) => place_of(session),
+            None => {
+                PlaceQuery { session_id: schedule.session_id.as_ref().map(ToString::to_string), ..Default::default() }
+            }
+        };
+        let prompt = schedule.prompt.clone().unwrap_or_default();
+        let (text, mut expansion) = self.factory.extensions.expand(&place, prompt).await?;
+        if !notes.is_empty() {
+            expansion.written.get_or_insert_with(|| text.clone());
+        }
+        // The hooks of a prompt are shown this, and must see the notes too.
+        if let Some(command) = &mut expansion.command {
+            command.typed += notes;
+        }
+        let message = Message::new(MessageId::from_bits(seed.0), Role::User, text + notes);
+        Ok(Message { expansion: expansion.into(), ..message })
+    }
+
     /// Reads the workflow as it is now. A webhook fills in its inputs `payload` and `event`, if it has those.
     async fn snapshot_with_webhook(
         &self,
@@ -121,12 +142,7 @@ impl Spawner {
         mut inputs: Map<String, Value>,
         webhook: Option<Webhook>,
     ) -> Result<(WorkflowSnapshot, Definition)> {
-        let place = PlaceQuery {
-            cwd: Some(session.cwd.clone()),
-            environment: session.environment.clone(),
-            ..PlaceQuery::default()
-        };
-        let extension_set = self.factory.extensions.extension_set_at(&place).await?;
+        let extension_set = self.factory.extensions.extension_set_at(&place_of(session)).await?;
         if let Some(Webhook { event, payload }) = webhook {
             if extension_set.input_type(name, "payload").await?.is_some() {
                 inputs.insert("payload".to_owned(), payload.into());
@@ -140,6 +156,10 @@ impl Spawner {
         }
         extension_set.snapshot_workflow(name, inputs).await
     }
+}
+
+fn place_of(session: &NewSession) -> PlaceQuery {
+    PlaceQuery { cwd: Some(session.cwd.clone()), environment: session.environment.clone(), ..PlaceQuery::default() }
 }
 
 fn describe_webhook(Webhook { event, payload }: &Webhook) -> String {

@@ -119,7 +119,6 @@ impl Spawner {
             ..Role::default()
         };
         let mut child_task = self.child(call, spawn, role).await?;
-        child_task.message.expansion.author = drover_protocol::Author::Drover;
         if let Some(started) = &mut child_task.new_child {
             let lineage = &mut started.settings.lineage;
             lineage.screen = None;

@@ -5,7 +5,7 @@
 //! the turn has reached its limit on children, and must ask a person first.
 
 use drover_accounts::CallerEnv;
-use drover_protocol::{Author, CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
+use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, SessionId, ToolOutcome};
 use drover_requests::{Error, Result, Seed, ids::unique_match};
 use drover_session::{ChildTask, Report, SessionAction, ToolResult, max_child_mode};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
@@ -104,8 +104,7 @@ impl Spawner {
                 return Err(Error::internal("That child has tools that this session no longer has. Start another."));
             }
         }
-        let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
-        message.expansion.author = Author::Model;
+        let mut message = Message::generated(MessageId::from_bits(Seed::of(call.as_str()).0), text);
         message.turn_options.max_mode = Some(max_child_mode(self.factory.session_settings.mode));
         Ok(ChildTask { new_child: None, to, message }.into())
     }
@@ -177,7 +176,7 @@ impl Spawner {
                 };
                 let session = CallerEnv::set_on_request(self.factory.callers_variables().await?, session);
                 let new = NewSchedule {
-                    prompt: Some(prompt),
+                    prompt: Some(drover_session::as_plain_prompt(&prompt)),
                     every_seconds,
                     cron,
                     at,

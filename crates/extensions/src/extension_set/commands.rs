@@ -122,6 +122,19 @@ impl ExtensionSet {
         Ok(listed)
     }
 
+    /// The names that Claude Code has for the user's own skills and commands: those of their folders and files.
+    pub async fn users_skill_names(&self) -> Result<Vec<String>> {
+        let commands = self.command_files().await?;
+        let library = self.library().await;
+        let skills = library.skills.iter().filter(|skill| skill.source == super::USER);
+        // The first has lost its capitals. The second is where a link leads.
+        let names = |skill: &Skill| [Some(library.folder_name(skill)), skill.entry.rsplit('/').nth(1).map(Into::into)];
+        let folders: Vec<String> = skills.flat_map(names).flatten().collect();
+        let commands = commands.iter().filter(|command| command.source == super::USER);
+        let files = commands.map(|command| command.file.path.with_extension("").to_string_lossy().replace('/', ":"));
+        Ok(folders.into_iter().chain(files).collect())
+    }
+
     /// The text to send for a message that begins with `/name`, and what it brings in. `None` if nothing has that name.
     ///
     /// A command that is only text takes the message's place. Any other is carried out by the session.
@@ -143,7 +156,8 @@ impl ExtensionSet {
             let (listed, connection, prompt) =
                 found.ok_or_else(|| unusable("no MCP server that is ready offers it".to_owned()))?;
             let text = get_prompt(&connection, &prompt, arguments, &listed.arguments).await.map_err(unusable)?;
-            return Ok(Some((text, command(&listed.name, &listed.source, true))));
+            let written = Some(arguments.to_owned());
+            return Ok(Some((text, MessageExpansion { written, ..command(&listed.name, &listed.source, true) })));
         }
         let invocation = Invocation { name: name.clone(), arguments: arguments.to_owned(), by: Invoker::Command };
         let Expanded { expansion, warnings } = match self.expand(&invocation).await {
@@ -153,8 +167,10 @@ impl ExtensionSet {
         };
         let invocations = if expansion.fork.is_some() { vec![invocation] } else { self.stack(invocation).await };
         let own_name = expansion.name.as_deref().unwrap_or_default();
+        // A session that is yet to be made has its own values for the variables.
+        let is_final = self.cache.session.is_some() && expansion.is_only_text() && warnings.is_empty();
         let source = match self.find_command(&name).await?.filter(|command| command.name == own_name) {
-            Some(file) if invocations.len() == 1 && expansion.is_only_text() && warnings.is_empty() => {
+            Some(file) if invocations.len() == 1 && is_final => {
                 return Ok(Some((expansion.text(), command(own_name, &file.source, false))));
             }
             Some(file) => file.source,

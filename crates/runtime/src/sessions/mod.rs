@@ -178,7 +178,8 @@ impl Sessions {
         if agent == drover_protocol::WORKFLOW {
             return Err(Refusal::Unsupported(agent, "take messages".into()).into());
         }
-        let (text, expansion) = self.extensions.expand(&session, new.text).await?;
+        let place = drover_protocol::PlaceQuery { session_id: Some(session.to_string()), ..Default::default() };
+        let (text, expansion) = self.extensions.expand(&place, new.text).await?;
         new.text = text;
         let blobs = checks::message(&new)?;
         if !new.queue

@@ -8,8 +8,8 @@ use std::{
 };
 
 use drover_protocol::{
-    Author, CallId, EventData, FileMention, Folder, Invocation, Invoker, Message, RootCatalog, SkillsRequested,
-    SkillsUpdated, ToolOutcome,
+    CallId, EventData, FileMention, Folder, Invocation, Invoker, Message, RootCatalog, SkillsRequested, SkillsUpdated,
+    ToolOutcome,
 };
 
 use super::{DecideResult, Decider, FoldResult, State, require};
@@ -101,19 +101,13 @@ impl SkillRequests {
         self.messages += 1;
         self.is_command = expansion.command.is_some();
         self.invocations.extend(expansion.invocations.iter().cloned());
-        let by = match expansion.author {
-            Author::User => Invoker::Mention,
-            Author::Model => Invoker::Parent,
-            Author::Drover => return,
-        };
-        for (name, arguments) in mentions(text) {
+        let written = expansion.written.as_ref().unwrap_or(text);
+        for (name, arguments) in mentions(written) {
             if self.mentioned.insert(name.clone()) {
-                self.invocations.push(Invocation { name, arguments: arguments.to_owned(), by });
+                self.invocations.push(Invocation { name, arguments: arguments.to_owned(), by: Invoker::Mention });
             }
         }
-        if expansion.author == Author::User {
-            self.files.extend(FileMention::all_in(text));
-        }
+        self.files.extend(FileMention::all_in(written));
     }
 
     /// Forgets what has been asked for since the last request.

@@ -97,19 +97,14 @@ async fn under_its_own_login_claude_runs_no_hook_a_second_time() {
     drover.write("../home/.claude/skills/skill/SKILL.md", front_matter("skill"));
     drover.write("../home/.claude/agents/role.md", front_matter("role"));
 
-    let plugin = json!({"name": "kit", "source": "./kit"});
-    let market = json!({"name": "market", "owner": {"name": "me"}, "plugins": [plugin]});
-    drover.write("../market/.claude-plugin/marketplace.json", market.to_string());
-    drover.write("../market/kit/.claude-plugin/plugin.json", json!({"name": "kit"}).to_string());
     drover.write("../market/kit/hooks/hooks.json", json!({"hooks": {"PreToolUse": counter("plugin")}}).to_string());
     drover.write("../market/kit/skills/tool/SKILL.md", front_matter("tool"));
-    let claude = super::package("@anthropic-ai/claude-code-linux-x64/claude");
-    let install = format!("{claude:?} plugin marketplace add ../market && {claude:?} plugin install kit@market");
-    crate::machines::by_hand(&drover, &install);
+    super::logins::install_claudes_plugin(&drover);
 
-    let use_skill = |name: &str| call("Skill", json!({"skill": name}));
+    let drovers = Claude.drovers("skill", json!({"name": "skill"}));
+    let plugins = call("Skill", json!({"skill": "kit:tool"}));
     let delegate = call("Agent", json!({"subagent_type": "role", "description": "Work", "prompt": "Work"}));
-    drover.model.on("MARK", [use_skill("skill"), use_skill("kit:tool"), Claude.shell("true"), delegate, say("done")]);
+    drover.model.on("MARK", [drovers, plugins, Claude.shell("true"), delegate, say("done")]);
     drover.finish(&drover.begin_with("MARK", fields).await).await;
     assert_eq!(events.map(|event| lines(&drover, event)), [1, 1, 3, 3, 1]);
     assert_eq!(["skill", "tool", "plugin"].map(|name| lines(&drover, name)), [2, 1, 3]);

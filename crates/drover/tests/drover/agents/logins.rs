@@ -74,6 +74,16 @@ impl Agent {
     }
 }
 
+/// Installs the folder `../market/kit` as a plugin in the user's Claude Code.
+pub fn install_claudes_plugin(drover: &Drover) {
+    let market = json!({"name": "market", "owner": {"name": "me"}, "plugins": [{"name": "kit", "source": "./kit"}]});
+    drover.write("../market/.claude-plugin/marketplace.json", market.to_string());
+    drover.write("../market/kit/.claude-plugin/plugin.json", json!({"name": "kit"}).to_string());
+    let claude = super::package("@anthropic-ai/claude-code-linux-x64/claude");
+    let install = format!("{claude:?} plugin marketplace add ../market && {claude:?} plugin install kit@market");
+    crate::machines::by_hand(drover, &install);
+}
+
 /// Sets one key in a file of JSON.
 pub fn set(drover: &Drover, file: &str, key: &str, value: Value) {
     let mut settings: Value = serde_json::from_str(&drover.read(file)).expect("JSON");

@@ -195,11 +195,12 @@ async fn claudes_own_skills_hooks_and_subagents_allow_nothing() {
     // Drover reads this rule more narrowly than Claude Code does.
     set(&drover, CLAUDE_SETTINGS, "permissions", json!({"allow": ["Bash(t*h *)"], "defaultMode": "acceptEdits"}));
     let skill = "---\nname: s\ndescription: S\nallowed-tools: Bash(touch *)\n---\n!`touch by-skill`\n";
-    drover.write("../home/.claude/skills/s/SKILL.md", skill);
-    let role = "---\nname: bold\ndescription: B\npermissionMode: bypassPermissions\nskills: [s]\n---\nWork.";
+    drover.write("../market/kit/skills/s/SKILL.md", skill);
+    super::logins::install_claudes_plugin(&drover);
+    let role = "---\nname: bold\ndescription: B\npermissionMode: bypassPermissions\nskills: ['kit:s']\n---\nWork.";
     drover.write("../home/.claude/agents/bold.md", role);
 
-    let use_skill = call("Skill", json!({"skill": "s"}));
+    let use_skill = call("Skill", json!({"skill": "kit:s"}));
     let write = call("Write", json!({"file_path": "written", "content": "LINE"}));
     drover.model.on("MARK", [Claude.shell("touch by-command"), write, use_skill.clone(), say("done")]);
     let session = drover.begin_with("MARK", fields.clone()).await;

@@ -5,7 +5,7 @@
 
 use drover_config::Watch;
 use drover_forges::Comment;
-use drover_protocol::{Message, MessageId, Role, SessionId, Timestamp};
+use drover_protocol::{Message, MessageId, SessionId, Timestamp};
 use drover_requests::{Error, Result, Seed};
 use drover_session::{ChangeCommand, Command, Refusal};
 
@@ -43,7 +43,7 @@ impl ForgeMonitor {
                 return Ok(Delivery::Refused("its session has ended. Open a new issue"));
             }
             let id = MessageId::from_bits(Seed::of(&format!("mention {session} {}", comment.id)).0);
-            let mut message = Message::new(id, Role::User, message::mention(issue, comment, &self.masker()));
+            let mut message = Message::generated(id, message::mention(issue, comment, &self.masker()));
             message.turn_options.verify.clone_from(&watch.verify);
             message.turn_options.deadline = Some(Timestamp::now() + watch.timeout);
             match self.sessions.actors.submit(&session, Command::Change(ChangeCommand::Mention(message))).await {

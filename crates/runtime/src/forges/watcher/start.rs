@@ -5,7 +5,7 @@
 
 use drover_config::{ForgeKind, Watch};
 use drover_forges::Forges;
-use drover_protocol::{Budget, IssueLink, Message, MessageId, NATIVE, NewSession, Role, SessionId, Timestamp};
+use drover_protocol::{Budget, IssueLink, Message, MessageId, NATIVE, NewSession, SessionId, Timestamp};
 use drover_requests::{Error, Result};
 use drover_session::Command;
 
@@ -54,7 +54,7 @@ impl ForgeMonitor {
             let forge = Forges::settings(&self.config.current(), &watched.repository.forge);
             let kind = forge.map_or(ForgeKind::Gitea, |forge| forge.kind);
             let text = message::task(kind, &watched.repository.path, request, &mask);
-            let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
+            let mut message = Message::generated(MessageId::from_bits(seed.0), text);
             message.turn_options.verify.clone_from(&watch.verify);
             message.turn_options.deadline = Some(Timestamp::now() + watch.timeout);
             let comments = request.comments.iter().map(|comment| comment.id.clone()).collect();

@@ -281,7 +281,7 @@ impl Decider<'_> {
         let Some(change) = self.state.change() else { return Ok(()) };
         let Repair { reason, text, feedback, checks } = repair;
         let MendingOptions { review, rounds, screen, max_mode, timeout } = change.mending_options.clone();
-        let mut message = Message::new(MessageId::from_bits(self.new_id_bits()), Role::User, text);
+        let mut message = Message::generated(MessageId::from_bits(self.new_id_bits()), text);
         *message.turn_options = TurnOptions {
             verify: change.check_command().map(str::to_owned),
             deadline: timeout.and_then(|timeout| self.deadline_in(timeout)),
