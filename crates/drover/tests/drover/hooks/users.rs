@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{DENY, auto, hook, outcomes, run, trust, users_hooks, write};
 use crate::{
+    agents::{Agent, declared},
     machines::{Machine, beside},
     started, text,
 };
@@ -70,10 +71,11 @@ async fn a_trusted_repository_neither_steers_nor_turns_off_the_users_hooks() {
 #[tokio::test]
 #[ignore = "needs Codex, which scripts/test installs"]
 async fn a_turn_of_codex_warns_of_its_hooks_that_do_not_run() {
-    let drover = started().await;
+    let mut drover = declared("").await;
+    drover.start().await;
     drover.write(".codex/hooks.json", json!({"hooks": {"Stop": [hook("", "one"), hook("", "two")]}}).to_string());
     drover.model.otherwise(drover_testkit::say("done"));
-    let session = drover.begin_with("MARK", json!({"agent": "codex", "mode": "auto", "model": "anthropic/m"})).await;
+    let session = drover.begin_with("MARK", Agent::Codex.fields("auto")).await;
     drover.finish(&session).await;
     assert_eq!(crate::warnings(&drover, &session).await.matches(".codex/hooks.json: a hook is not run").count(), 1);
 }
