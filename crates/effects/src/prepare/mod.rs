@@ -11,7 +11,7 @@
 
 mod extensions;
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use drover_accounts::Meter;
 use drover_config::{AgentKind, HookEvent};
