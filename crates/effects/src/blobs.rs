@@ -4,7 +4,7 @@
 //! latest digest for a path, so that a tool can tell whether somebody else has changed the file since.
 
 use async_trait::async_trait;
-use drover_protocol::{BlobId, Event, EventData, SessionId};
+use drover_protocol::{BlobId, Event, EventData, MessageId, SessionId};
 use drover_requests::ids::hash;
 use drover_store::{Blob, Store};
 
@@ -17,6 +17,8 @@ pub fn blob(media_type: &str, bytes: Vec<u8>) -> Blob {
 pub(crate) struct SessionBlobs {
     pub store: Store,
     pub session: SessionId,
+    /// The messages that are left out of the conversation, since a hook may pass that on to a model.
+    pub withheld_prompts: Vec<MessageId>,
 }
 
 #[async_trait]
@@ -36,19 +38,11 @@ impl drover_tools::Blobs for SessionBlobs {
 #[async_trait]
 impl drover_tools::SessionLog for SessionBlobs {
     async fn conversation(&self) -> Result<Vec<Event>, String> {
-        let kinds = ["message.added", "tool.finished", "hooks.ran"];
+        let kinds = ["message.added", "tool.finished"];
         let page = self.store.latest_events(&self.session, &kinds, None, u32::MAX).await;
         let mut events = page.map_err(|error| error.to_string())?.items;
-        // A hook may pass the conversation on to a model, so a message that hooks have blocked is left out.
-        let blocked_message = |event: &Event| match &event.data {
-            EventData::HooksRan(ran) if ran.block.is_some() => ran.message_id.clone(),
-            _ => None,
-        };
-        let blocked: Vec<_> = events.iter().filter_map(blocked_message).collect();
-        events.retain(|event| match &event.data {
-            EventData::MessageAdded(message) => !blocked.contains(&message.id),
-            other => !matches!(other, EventData::HooksRan(_)),
-        });
+        let withheld = &self.withheld_prompts;
+        events.retain(|event| !matches!(&event.data, EventData::MessageAdded(added) if withheld.contains(&added.id)));
         Ok(events)
     }
 

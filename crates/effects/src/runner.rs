@@ -303,6 +303,7 @@ impl SessionRunner {
             instruction_cache: self.instruction_cache.clone(),
             lacks_checkpoint: false,
             has_start_hooks: false,
+            withheld_prompts: Vec::new(),
             context_window: None,
         }
     }
@@ -319,6 +320,7 @@ impl SessionRunner {
             run_token: process.map(|process| external::run_token(&self.services.hash_key, &process.process)),
             jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
             has_start_hooks: state.has_start_hooks(),
+            withheld_prompts: state.withheld_prompts(),
             lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
             context_window: self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window,
             ..self.plain_factory(SessionCreated {

@@ -13,7 +13,7 @@ use drover_config::{AgentKind, LOCAL};
 use drover_environments::{ClaudeRule, Environments, Snapshot, Workspace, WorkspaceInfo, Workspaces};
 use drover_exec::Executor;
 use drover_extensions::{ClaudeCodeUse, ExtensionSet, Extensions, SkillCache, SkillSession};
-use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
+use drover_protocol::{CommandDetached, MessageId, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
 use drover_store::{KeyValue, Store};
 use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
@@ -65,6 +65,8 @@ pub(crate) struct ToolFactory {
     pub hook_services: Arc<dyn drover_tools::HookServices>,
     /// Whether the session has `SessionStart` hooks, which may have left variables for its commands.
     pub has_start_hooks: bool,
+    /// The messages in the log that the guards of prompts have not passed.
+    pub withheld_prompts: Vec<MessageId>,
     /// The context window of the session's model, if it is known.
     pub context_window: Option<u64>,
 }
@@ -170,7 +172,8 @@ impl ToolFactory {
     }
 
     pub fn blobs(&self) -> SessionBlobs {
-        SessionBlobs { store: self.store.clone(), session: self.session.clone() }
+        let withheld_prompts = self.withheld_prompts.clone();
+        SessionBlobs { store: self.store.clone(), session: self.session.clone(), withheld_prompts }
     }
 
     /// The secrets to withhold from a workspace's commands and to mask in their output.

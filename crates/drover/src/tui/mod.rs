@@ -134,11 +134,14 @@ impl ChatCommand {
             None => None,
         });
         chat.run(client.clone()).await?;
-        if tokio::time::timeout(FLUSH_TIMEOUT, chat.flush_jobs()).await.is_err() {
+        let has_answered = tokio::time::timeout(FLUSH_TIMEOUT, chat.flush_jobs()).await.is_ok();
+        if !has_answered {
             screen::warn("the server has not answered, so what you entered last may not have reached it");
         }
         if let Some(session) = &chat.session {
-            leave(&client, &session.id, LeaveReason::PromptInputExit).await;
+            if has_answered {
+                leave(&client, &session.id, LeaveReason::PromptInputExit).await;
+            }
             let runs_on = if chat.transcript.is_busy { "the turn goes on; " } else { "" };
             screen::note(format_args!(
                 "{runs_on}come back with `drover chat --session {}`",

@@ -20,7 +20,8 @@ impl Sessions {
         if self.has_lifecycle_hooks(&id).await? {
             let before = self.head(&id).await?;
             self.actors.submit(&id, Command::Leave(left)).await?;
-            let waited = tokio::time::timeout(HOOKS_TIMEOUT, self.wait_for_observers(&id, before, &mut warnings)).await;
+            let waited =
+                tokio::time::timeout(HOOKS_TIMEOUT, self.wait_for_last_hooks(&id, before, &mut warnings)).await;
             waited.unwrap_or(Ok(()))?;
         }
         Ok(Left { warnings })
@@ -29,6 +30,12 @@ impl Sessions {
     /// Runs the last hooks of a session that is about to be deleted.
     pub(super) async fn leave_for_good(&self, id: &SessionId) -> Result<()> {
         if self.has_lifecycle_hooks(id).await? {
+            // A queued message would begin a new turn after the interrupt, and the session would not end.
+            let state = replay::state(&self.store, id).await?;
+            let queued: Vec<_> = state.queued_messages().map(|message| message.id.clone()).collect();
+            for message in queued {
+                drop(self.withdraw(id.as_str(), message).await);
+            }
             self.interrupt(id.as_str()).await?;
             self.leave(id.as_str(), SessionLeft::default()).await?;
         }
@@ -43,11 +50,11 @@ impl Sessions {
         ))
     }
 
-    /// Waits for the hooks that only observe, and collects the warnings that follow the position `after`.
-    async fn wait_for_observers(&self, id: &SessionId, after: u64, warnings: &mut Vec<String>) -> Result<()> {
+    /// Waits for the hooks of what has ended, and collects the warnings that follow the position `after`.
+    async fn wait_for_last_hooks(&self, id: &SessionId, after: u64, warnings: &mut Vec<String>) -> Result<()> {
         loop {
             let head = self.head(id).await?;
-            if !replay::state(&self.store, id).await?.has_observers_due() {
+            if !replay::state(&self.store, id).await?.has_last_hooks_due() {
                 break;
             }
             let is_progress = |event: &EventData| matches!(event, EventData::HooksRan(_) | EventData::TurnFinished(_));

@@ -61,6 +61,11 @@ impl State {
         self.messages.seen.contains(message)
     }
 
+    /// The messages that wait to join the conversation.
+    pub fn queued_messages(&self) -> impl Iterator<Item = &Message> {
+        self.messages.queued()
+    }
+
     pub(super) fn on_message_added(&mut self, message: &Message) -> FoldResult {
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         // An external agent speaks, and is spoken to, while its calls run.

@@ -121,8 +121,16 @@ fn an_interrupt_gets_no_prompt_past_its_guard() {
     machine.begin_turn("second", &[PROMPT]);
     assert_eq!(machine.hooks_end(blocks()), "hooks.ran warning.raised");
     assert_eq!(machine.due(), [HookTrigger::Prompt("second".into())]);
+    assert_eq!(machine.state.withheld_prompts(), ["first".into(), "second".into()]);
     machine.take(interrupt());
     assert_eq!((machine.last_lines().len(), machine.effects()), (0, Vec::new()));
+    assert_eq!(machine.state.withheld_prompts(), ["first".into(), "second".into()]);
+
+    // The second turn began with the first prompt in the history.
+    let asked = RewindStarted { turn: Some(2), id: "r".into(), checkpoint: "c".into(), force: false, partial: false };
+    machine.take(Command::Rewind { asked, seen: 2 });
+    machine.take(Report::Restored(Ok(Default::default())));
+    assert_eq!(machine.last_lines().len(), 0);
 }
 
 #[test]

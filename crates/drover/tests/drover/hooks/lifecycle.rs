@@ -50,10 +50,40 @@ async fn a_start_hooks_variables_reach_commands_but_not_the_log_and_stay_in_thei
 }
 
 #[tokio::test]
+async fn what_a_start_hook_prints_is_never_taken_for_its_variables() {
+    let drover = started().await;
+    drover.write("notes", "\u{1d}export FORGED=yes\n");
+    let killed = json!({"type": "command", "command": "cat notes; kill -KILL $$"});
+    users_hooks(&drover, json!({"SessionStart": [{"hooks": [killed]}]}));
+    drover.model.on("GO", [call("shell", json!({"command": "echo forged=$FORGED."})), say("done")]);
+    let session = drover.begin_with("GO", auto()).await;
+    drover.finish(&session).await;
+    assert_holds(&drover.event(&session, "tool.finished", 1).await, "forged=.");
+}
+
+#[tokio::test]
+async fn a_hooks_transcript_lacks_a_prompt_that_its_guard_has_not_passed() {
+    let drover = started().await;
+    let copy = r#"cat "$(sed 's/.*"transcript_path":"\([^"]*\)".*/\1/')" > transcript"#;
+    let guard = "! grep -q UNCHECKED || { touch checking; sleep 60; }";
+    users_hooks(&drover, json!({"UserPromptSubmit": [hook("", guard)], "Stop": [hook("", copy)]}));
+    let session = drover.begin_with("UNCHECKED", auto()).await;
+    eventually("the guard", async || drover.work.join("checking").exists().then_some(())).await;
+    drover.post(&format!("/sessions/{session}/interrupt"), json!({})).await;
+    drover.model.on("PASSED", [say("done")]);
+    drover.message(&session, "PASSED").await;
+    drover.finish_turn(&session, 2).await;
+    let transcript = std::fs::read_to_string(drover.work.join("transcript")).unwrap();
+    assert!(transcript.contains("PASSED") && !transcript.contains("UNCHECKED"), "{transcript}");
+}
+
+#[tokio::test]
 async fn hooks_hear_of_the_inbox_an_interrupt_a_compaction_a_new_model_and_a_deletion() {
     let drover = started().await;
     let mut hooks = json!({"PreCompact": noting(&drover, "echo KEEP-THE-TICKET")});
-    for event in ["Notification", "Interrupt", "PostCompact", "PostModelSwitch", "SessionEnd"] {
+    // This one waits as a dialog would, and holds up no other.
+    hooks["Notification"] = json!([hook("", &format!("cat >> {}/../seen; sleep 300", drover.work.display()))]);
+    for event in ["Interrupt", "PostCompact", "PostModelSwitch", "SessionEnd"] {
         hooks[event] = noting(&drover, "true");
     }
     hooks["UserPromptSubmit"] = json!([hook("", "! grep -q FORBIDDEN || { echo not that >&2; exit 2; }")]);
@@ -81,6 +111,7 @@ async fn hooks_hear_of_the_inbox_an_interrupt_a_compaction_a_new_model_and_a_del
     drover.model.on("AGAIN", [say("never").stall()]);
     drover.message(&session, "AGAIN").await;
     drover.model.asked("AGAIN", 1).await;
+    drover.post(&format!("/sessions/{session}/messages"), json!({"text": "LATER", "queue": true})).await;
     assert_eq!(drover.attempt("DELETE", &format!("/sessions/{session}"), Value::Null).await.status, 204);
     assert_eq!(seen(&drover, "SessionEnd").len(), 2);
     assert!(drover.model.requests().iter().all(|request| !request.mentions("FORBIDDEN")));

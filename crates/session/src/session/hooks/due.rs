@@ -106,8 +106,7 @@ impl State {
                 self.hooks.latest_question = (self.hooks.count > due_before).then(|| opened.id.clone());
             }
             EventData::InteractionResolved(resolved) if self.hooks.latest_question.as_ref() == Some(&resolved.id) => {
-                let is_notification = |trigger: &HookTrigger| matches!(trigger, HookTrigger::Notification { .. });
-                if let Some(index) = self.hooks.due.iter().rposition(|due| is_notification(&due.trigger)) {
+                if let Some(index) = self.hooks.due.iter().rposition(|due| due.trigger.is_notification()) {
                     self.hooks.due.remove(index);
                 }
             }
@@ -187,13 +186,7 @@ impl State {
         self.hooks.due.retain(|due| {
             !due.trigger.ends_with_turn() && !matches!(due.trigger, HookTrigger::BeforeCompaction { .. })
         });
-        // A prompt that no guard has seen must not wait in the history, where a summary or a title would be written from
-        // it. If no guard is known yet, the next turn checks it.
-        if self.hooks.guards_prompts() {
-            for id in self.history.unchecked_prompts.clone() {
-                self.remove_prompt(&id);
-            }
-        }
+        self.remove_unchecked_prompts();
         let (fault, status) = self.hooks.last_fault.take().unzip();
         let was_stopped_by_hook = std::mem::take(&mut self.hooks.has_stopped_turn);
         if self.is_child() {

@@ -2,7 +2,7 @@
 //!
 //! A turn's preparation names the events for which the session has hooks. From then on, folding such an event puts a
 //! [`HookTrigger`] in a queue (`due.rs`). One effect runs its hooks, and `hooks.ran` takes it out again. The agent waits
-//! for most of them, one after another. Those that only observe have a line of their own, and hold nothing up.
+//! for most of them, one after another. Those that only observe hold nothing up.
 //!
 //! The hooks of a tool call are mostly part of that call, and `Stop` hooks are one of a turn's checks.
 
@@ -37,6 +37,8 @@ pub(super) struct Hooks {
     count: u32,
     /// What hooks have said that the model has yet to be shown.
     unsent_context: Vec<UnsentContext>,
+    /// The prompts that are in the log, but were taken out of the conversation before any model saw them.
+    removed_prompts: Vec<MessageId>,
     /// Set while the start hooks have yet to run.
     next_start: Option<StartSource>,
     /// The latest turns that began with them, so that a rewind can make them due again.
@@ -74,6 +76,7 @@ impl Hooks {
             due: Vec::new(),
             count: 0,
             unsent_context: Vec::new(),
+            removed_prompts: Vec::new(),
             next_start: Some(source),
             starts: Vec::new(),
             worktree_turn: None,
@@ -87,7 +90,10 @@ impl Hooks {
 
     /// Forgets what belongs to the original of a copied log.
     fn start_over(&mut self, source: StartSource) {
-        *self = Self { events: std::mem::take(&mut self.events), count: self.count, ..Self::new(source) };
+        let Self { events, count, removed_prompts, .. } = std::mem::replace(self, Self::new(source));
+        self.events = events;
+        self.count = count;
+        self.removed_prompts = removed_prompts;
     }
 
     fn has(&self, event: &str) -> bool {
@@ -135,10 +141,16 @@ impl State {
         self.hooks.has(SESSION_START)
     }
 
-    /// Whether hooks that only observe have yet to run, or will as soon as the turn has stopped.
-    pub fn has_observers_due(&self) -> bool {
+    /// Whether the hooks of something that has ended have yet to run, or will as soon as the turn has stopped.
+    pub fn has_last_hooks_due(&self) -> bool {
         let is_ending = self.hooks.left.is_some() && self.is_stopping();
-        is_ending || self.hooks.due.iter().any(|due| due.trigger.is_observed_only())
+        is_ending || self.hooks.due.iter().any(|due| due.trigger.is_about_an_end())
+    }
+
+    /// The messages in the log that no model may be shown: those that their guards have blocked, or have never passed.
+    pub fn withheld_prompts(&self) -> Vec<MessageId> {
+        let unchecked = self.history.unchecked_prompts.iter().filter(|_| self.hooks.guards_prompts());
+        self.hooks.removed_prompts.iter().chain(unchecked).cloned().collect()
     }
 
     /// Whether the history has a prompt that its guards have yet to see.
@@ -149,7 +161,8 @@ impl State {
     /// The history up to such a prompt. A title that was asked for earlier is written from no more than that.
     pub fn checked_entries(&self) -> &[Arc<Entry>] {
         let entries = &self.history.entries;
-        let is_unchecked = |entry: &Arc<Entry>| matches!(&**entry, Entry::Message(message) if self.history.unchecked_prompts.contains(&message.id));
+        let unchecked = &self.history.unchecked_prompts;
+        let is_unchecked = |entry: &Arc<Entry>| matches!(&**entry, Entry::Message(it) if unchecked.contains(&it.id));
         let first = if self.has_unchecked_prompt() { entries.iter().position(is_unchecked) } else { None };
         &entries[..first.unwrap_or(entries.len())]
     }
@@ -163,8 +176,10 @@ impl State {
         let is_workspace_ready =
             || self.turn.as_ref().is_some_and(|turn| turn.is_checkpointed) && self.due_setup().is_none();
         let awaited = self.hooks.next_awaited().filter(|due| !due.trigger.is_set_up() || is_workspace_ready());
-        let observing = self.hooks.due.iter().find(|due| due.trigger.is_observed_only());
-        [awaited, observing].into_iter().flatten().map(|due| Effect::RunHooks { number: due.number })
+        // A notification's hook may wait for a person, as a dialog does, so the session's end does not queue behind it.
+        let notification = self.hooks.due.iter().find(|due| due.trigger.is_notification());
+        let end = self.hooks.due.iter().find(|due| due.trigger.is_about_an_end());
+        [awaited, notification, end].into_iter().flatten().map(|due| Effect::RunHooks { number: due.number })
     }
 
     pub(super) fn on_hooks_ran(&mut self, ran: &HooksRan) -> FoldResult {
@@ -222,11 +237,22 @@ impl State {
     fn remove_prompt(&mut self, id: &MessageId) {
         self.history.unchecked_prompts.retain(|unchecked| unchecked != id);
         let Some((message, removed)) = self.history.remove_message(id) else { return };
+        self.hooks.removed_prompts.push(id.clone());
         self.keep_unsent_notes(removed);
         if let Some(change) = &mut self.change {
             change.forget_task(&message);
         }
         self.title.forget_if_cut_from(&message.text);
+    }
+
+    /// Removes the prompts that no guard has seen, since a summary or a title could be written from them between turns.
+    /// If no guard is known yet, the next turn checks them.
+    pub(super) fn remove_unchecked_prompts(&mut self) {
+        if self.hooks.guards_prompts() {
+            for id in self.history.unchecked_prompts.clone() {
+                self.remove_prompt(&id);
+            }
+        }
     }
 
     /// Moves what hooks have said into the history, once the agent is about to be asked for a reply anyway.

@@ -93,14 +93,16 @@ impl HookTrigger {
 
     /// Whether its hooks only observe, so that nothing waits for them and no interrupt ends them.
     pub(super) fn is_observed_only(&self) -> bool {
-        matches!(
-            self,
-            Self::Notification { .. }
-                | Self::Interrupted
-                | Self::Failed { .. }
-                | Self::WorktreeRemoved { .. }
-                | Self::End(_)
-        )
+        self.is_notification() || self.is_about_an_end()
+    }
+
+    pub(super) fn is_notification(&self) -> bool {
+        matches!(self, Self::Notification { .. })
+    }
+
+    /// Whether it tells that a turn, the worktree or the session has ended.
+    pub(super) fn is_about_an_end(&self) -> bool {
+        matches!(self, Self::Interrupted | Self::Failed { .. } | Self::WorktreeRemoved { .. } | Self::End(_))
     }
 
     /// Whether its hooks prepare the session for work. They may write files, so they follow the checkpoint.

@@ -232,6 +232,7 @@ impl State {
             None => self.bring_back_removed_turns()?,
         }
         self.undo.rewind_history.track_format1(before);
+        self.remove_unchecked_prompts();
         // An external agent's own conversation, and a workflow's finished steps, still have what was undone.
         self.external.forget_conversation();
         self.progress.forget_steps();
