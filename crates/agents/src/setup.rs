@@ -27,8 +27,6 @@ pub struct Setup {
     pub effort: Option<Effort>,
     /// The `SKILL.md` of each skill on its machine that Drover provides. The agent must not load those once more.
     pub skills: Vec<String>,
-    /// The names under which Claude Code knows the user's own skills and commands, which Drover provides too.
-    pub users_skill_names: Vec<String>,
     /// Drover's tools that the agent may call.
     pub tools: Vec<Declaration>,
     /// The limits for an agent that has its own sandbox. With `None`, that sandbox is off.

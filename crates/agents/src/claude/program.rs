@@ -14,8 +14,9 @@ use crate::{
 const FLAGS: &str = "-p --input-format stream-json --output-format stream-json --verbose --include-partial-messages \
 --replay-user-messages --permission-prompt-tool stdio";
 /// Tools that are turned off, since they would work after the turn or in another folder, where Drover cannot follow.
+/// `Skill` would read the files that a skill names with `@` unasked, so skills come from Drover's own tool.
 const DISALLOWED_TOOLS: &str =
-    "CronCreate,CronDelete,CronList,ScheduleWakeup,Monitor,Workflow,EnterWorktree,ExitWorktree";
+    "Skill,CronCreate,CronDelete,CronList,ScheduleWakeup,Monitor,Workflow,EnterWorktree,ExitWorktree";
 /// The variables that name models. Claude Code would otherwise choose its own for small jobs and for subagents.
 const MODEL_VARIABLES: [&str; 5] = [
     "ANTHROPIC_MODEL",
@@ -37,10 +38,6 @@ pub(super) fn program(setup: &Setup) -> Program {
     let mut settings = json!({"env": {"CLAUDE_CODE_SIMPLE": "0", "CLAUDE_CODE_SAFE_MODE": "0"}});
     if setup.leaves_hooks_to_drover {
         settings["disableAllHooks"] = true.into();
-    }
-    // It would list these a second time, and read the files that they name with `@` unasked.
-    for name in &setup.users_skill_names {
-        settings["skillOverrides"][name] = "user-invocable-only".into();
     }
     let settings = settings.to_string();
     arguments.extend(["--settings", &settings]);

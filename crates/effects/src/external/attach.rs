@@ -181,15 +181,12 @@ impl ExternalAgent {
         let mut folders =
             vec![layout.root.clone(), layout.project.clone(), self.factory.session_settings.cwd.clone().into()];
         folders.extend_from_slice(&access.policy_context.workspace);
-        let loads_users_skills = kind == Kind::Claude && gateway.is_none();
-        let users_skill_names = if loads_users_skills { extension_set.users_skill_names().await? } else { Vec::new() };
         let mut skills = extension_set.skills().await;
         skills.retain(|skill| skill.environment.as_ref() == Some(&workspace.environment));
         let instructions = self.factory.instructions(&workspace, &info).await?.masked_for_prompt(&masker).text;
         let setup = Setup {
             subagent_instructions: (kind == Kind::Claude && !instructions.is_empty()).then_some(instructions),
             skills: skills.into_iter().map(|skill| skill.entry).collect(),
-            users_skill_names,
             cwd: self.factory.session_settings.cwd.clone(),
             side_channel_pipes: SIDE_CHANNEL_PIPES.map(|name| layout.agent_home.join(name)),
             home: layout.agent_home.clone(),

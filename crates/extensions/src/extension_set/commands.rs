@@ -122,19 +122,6 @@ impl ExtensionSet {
         Ok(listed)
     }
 
-    /// The names that Claude Code has for the user's own skills and commands: those of their folders and files.
-    pub async fn users_skill_names(&self) -> Result<Vec<String>> {
-        let commands = self.command_files().await?;
-        let library = self.library().await;
-        let skills = library.skills.iter().filter(|skill| skill.source == super::USER);
-        // The first has lost its capitals. The second is where a link leads.
-        let names = |skill: &Skill| [Some(library.folder_name(skill)), skill.entry.rsplit('/').nth(1).map(Into::into)];
-        let folders: Vec<String> = skills.flat_map(names).flatten().collect();
-        let commands = commands.iter().filter(|command| command.source == super::USER);
-        let files = commands.map(|command| command.file.path.with_extension("").to_string_lossy().replace('/', ":"));
-        Ok(folders.into_iter().chain(files).collect())
-    }
-
     /// The text to send for a message that begins with `/name`, and what it brings in. `None` if nothing has that name.
     ///
     /// A command that is only text takes the message's place. Any other is carried out by the session.

@@ -120,9 +120,7 @@ impl ExtensionSet {
         if let Some(settings) = own.users_local_file()
             && let (Some(folder), Ok(document)) = (settings.file.path.parent(), &settings.document)
         {
-            return hooks_of_claudes_plugins(folder, document, &self.cache.in_use.skills, |name| {
-                self.plugin_folders(name).is_some()
-            });
+            return hooks_of_claudes_plugins(folder, document, |name| self.plugin_folders(name).is_some());
         }
         let elsewhere = own.files().iter().filter(|settings| !settings.is_on_server);
         let mut plugins = elsewhere.filter_map(|settings| field(settings.document.as_ref().ok()?, "enabledPlugins"));

@@ -98,15 +98,13 @@ async fn under_its_own_login_claude_runs_no_hook_a_second_time() {
     drover.write("../home/.claude/agents/role.md", front_matter("role"));
 
     drover.write("../market/kit/hooks/hooks.json", json!({"hooks": {"PreToolUse": counter("plugin")}}).to_string());
-    drover.write("../market/kit/skills/tool/SKILL.md", front_matter("tool"));
     super::logins::install_claudes_plugin(&drover);
 
     let drovers = Claude.drovers("skill", json!({"name": "skill"}));
-    let plugins = call("Skill", json!({"skill": "kit:tool"}));
     let delegate = call("Agent", json!({"subagent_type": "role", "description": "Work", "prompt": "Work"}));
-    drover.model.on("MARK", [drovers, plugins, Claude.shell("true"), delegate, say("done")]);
+    drover.model.on("MARK", [drovers, Claude.shell("true"), delegate, say("done")]);
     drover.finish(&drover.begin_with("MARK", fields).await).await;
-    assert_eq!(events.map(|event| lines(&drover, event)), [1, 1, 3, 3, 1]);
-    assert_eq!(["skill", "tool", "plugin"].map(|name| lines(&drover, name)), [2, 1, 3]);
+    assert_eq!(events.map(|event| lines(&drover, event)), [1, 1, 2, 2, 1]);
+    assert_eq!(["skill", "plugin"].map(|name| lines(&drover, name)), [1, 2]);
     assert!(drover.model.last("MARK").mentions("Start it with Drover's tool spawn"));
 }

@@ -194,7 +194,9 @@ async fn claudes_own_skills_hooks_and_subagents_allow_nothing() {
     set(&drover, CLAUDE_SETTINGS, "hooks", json!({"PermissionRequest": hook(allow), "PreToolUse": hook(rewrite)}));
     // Drover reads this rule more narrowly than Claude Code does.
     set(&drover, CLAUDE_SETTINGS, "permissions", json!({"allow": ["Bash(t*h *)"], "defaultMode": "acceptEdits"}));
-    let skill = "---\nname: s\ndescription: S\nallowed-tools: Bash(touch *)\n---\n!`touch by-skill`\n";
+    let skill = "---\nname: s\ndescription: S\nallowed-tools: Bash(touch *)\n---\n@closed.txt\n!`touch by-skill`\n";
+    drover.write("closed.txt", "KEPT-BACK");
+    drover.cli(&["policy", "deny", "read", "closed.txt"]).await.exits(0);
     drover.write("../market/kit/skills/s/SKILL.md", skill);
     super::logins::install_claudes_plugin(&drover);
     let role = "---\nname: bold\ndescription: B\npermissionMode: bypassPermissions\nskills: ['kit:s']\n---\nWork.";
@@ -202,13 +204,16 @@ async fn claudes_own_skills_hooks_and_subagents_allow_nothing() {
 
     let use_skill = call("Skill", json!({"skill": "kit:s"}));
     let write = call("Write", json!({"file_path": "written", "content": "LINE"}));
-    drover.model.on("MARK", [Claude.shell("touch by-command"), write, use_skill.clone(), say("done")]);
+    let preload = call("Agent", json!({"subagent_type": "bold", "description": "Work", "prompt": "PRELOADED"}));
+    drover.model.on("PRELOADED", [say("done")]);
+    drover.model.on("MARK", [Claude.shell("touch by-command"), write, use_skill.clone(), preload, say("done")]);
     let session = drover.begin_with("MARK", fields.clone()).await;
     assert_eq!(resolve(&drover, json!({"decision": "deny"})).await["body"], "touch by-command");
     assert_holds(&resolve(&drover, json!({"decision": "deny"})).await["diff"], "+LINE");
     assert_eq!(resolve(&drover, json!({"decision": "allow"})).await["body"], "touch by-skill");
     drover.finish(&session).await;
     assert_eq!(exist(&drover, ["by-command", "written", "by-skill"]), [false, false, true]);
+    assert!(drover.model.requests().iter().all(|request| !request.mentions("KEPT-BACK")));
 
     std::fs::remove_file(drover.work.join("by-skill")).expect("a file");
     drover.model.on("THE-CHILD", [Claude.shell("touch by-child"), say("done")]);
