@@ -44,6 +44,9 @@ DROVER_GIVEN=$(cat) || exit
 of_child=${DROVER_IS_CHILDS_STOP:+$(printf '"agent_transcript_path":"%s",' "$kept")}
 (printf '{ "transcript_path":"%s",%s' "$kept" "$of_child"; printf '%s\n' "$DROVER_GIVEN" | head -n 1) 2>/dev/null | (eval "$DROVER_HOOK") 2>&3
 code=$?; printf '\036'; cat <&4; exit $code"#;
+/// A rule can name only plain words, so it cannot let out a command with a redirection or a variable.
+const SANDBOX_ADVICE: &str = ". It runs in the sandbox. If that is the cause, move it to hooks.json in Drover's home, \
+    or let a plain command out with `drover policy allow outside COMMAND`";
 const STDERR_SEPARATOR: char = '\u{1e}';
 
 /// A hook's command, ready to run.
@@ -144,7 +147,7 @@ impl Launch {
         let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
         reply.env_file = env_file;
         if is_sandboxed && let Some(why) = &mut reply.failure {
-            why.push_str(". It runs in the sandbox; if that is the cause, see `drover policy allow outside`");
+            why.push_str(SANDBOX_ADVICE);
         }
         reply
     }

@@ -36,6 +36,10 @@ impl Condition {
         let mut builder = GitignoreBuilder::new(".");
         builder.case_insensitive(true).map_err(|error| error.to_string())?;
         for glob in &globs {
+            // Git takes such a bracket for a letter. Here it is more likely a list that was never closed.
+            if glob.starts_with('[') && !glob.contains(']') {
+                return Err(format!("{glob} has no closing bracket"));
+            }
             let line = glob.strip_suffix("/**").unwrap_or(glob);
             let line = if line.starts_with("./") { &line[1..] } else { line };
             builder.add_line(None, line).map_err(|error| error.to_string())?;
@@ -118,6 +122,7 @@ mod tests {
             assert!(Condition::parse(&paths, Path::new("/")).unwrap().is_none(), "{paths}");
         }
         assert!(Condition::parse(&json!("src/{a"), Path::new("/")).unwrap_err().contains("src/{a"));
+        assert!(Condition::parse(&json!("[api/**"), Path::new("/")).unwrap_err().contains("closing bracket"));
         assert!(Condition::parse(&json!({"a": 1}), Path::new("/")).is_err());
     }
 }

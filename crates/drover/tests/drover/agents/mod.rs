@@ -1,9 +1,9 @@
 //! The real Codex, Claude Code and opencode, on a scripted model.
 
 mod boundaries;
+mod call_hooks;
 mod claude;
 mod codex;
-mod call_hooks;
 mod commands;
 mod instructions;
 mod logins;

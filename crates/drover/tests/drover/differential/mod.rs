@@ -6,10 +6,10 @@
 
 mod guards;
 mod hooks;
+mod instructions;
 mod lifecycle;
 mod permissions;
 mod plugins;
-mod instructions;
 mod scene;
 mod servers;
 mod skills;
