@@ -2052,6 +2052,7 @@ export interface components {
             partial?: string;
             remedy?: components["schemas"]["Remedy"] | null;
             retry_at?: components["schemas"]["Timestamp"] | null;
+            status?: number | null;
             usage?: components["schemas"]["Usage"] | null;
         };
         StepFault: "transient" | "rate_limit" | "overflow" | "budget" | "refused" | "unusable" | "fatal" | "restart" | "interrupted";
