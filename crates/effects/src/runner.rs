@@ -73,6 +73,7 @@ pub struct SessionRunner {
     /// The skills that this turn has found.
     skill_cache: SkillCache,
     instruction_cache: InstructionCache,
+    settings_env: Arc<tokio::sync::OnceCell<drover_protocol::Variables>>,
     tool_cache: ToolCache,
     /// The calls whose results the executor keeps until they are in the log.
     running_calls: HashMap<CallId, RunningCall>,
@@ -106,6 +107,7 @@ impl SessionRunner {
             prompt: prompt::Cache::default(),
             skill_cache: SkillCache::default(),
             instruction_cache: InstructionCache::default(),
+            settings_env: Arc::default(),
             tool_cache: ToolCache::default(),
             running_calls: HashMap::new(),
             tunnel: None,
@@ -117,6 +119,7 @@ impl SessionRunner {
         if let Effect::Prepare { .. } = effect {
             self.skill_cache = SkillCache::default();
             self.instruction_cache = InstructionCache::default();
+            self.settings_env = Arc::default();
         }
         self.skill_cache.catalogs = state.skills.catalogs.clone();
         self.skill_cache.set_nested_folders(&state.skills.nested_folders);
@@ -301,6 +304,7 @@ impl SessionRunner {
             jobs: Vec::new(),
             skill_cache: self.skill_cache.clone(),
             instruction_cache: self.instruction_cache.clone(),
+            settings_env: self.settings_env.clone(),
             lacks_checkpoint: false,
             has_start_hooks: false,
             withheld_prompts: Vec::new(),
@@ -586,6 +590,7 @@ impl EffectRunner for SessionRunner {
     fn on_retire(&mut self) {
         self.tunnel = None;
         self.instruction_cache = InstructionCache::default();
+        self.settings_env = Arc::default();
         self.skill_cache = SkillCache::default();
         self.tool_cache = ToolCache::default();
     }

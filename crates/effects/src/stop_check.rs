@@ -29,6 +29,10 @@ pub(crate) async fn check_stop(
         let objection = Some(format!("{why}. Answer again, with nothing but JSON that fits the schema."));
         return Ok(Report::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
     }
+    // A reviewer is no subagent of the user's, and a script that the agent can rewrite must not sway its verdict.
+    if factory.session_settings.lineage.is_reviewer {
+        return Ok(Report::StopChecked { attempt, objection: None, is_binding: false, warnings: Vec::new() });
+    }
     let tools = async { factory.tools_at(factory.main_workspace().await?).await };
     let mut input = json!({"stop_hook_active": has_objected, "last_assistant_message": answer});
     let mut event = HookEvent::Stop;

@@ -17,6 +17,7 @@ use drover_protocol::{CommandDetached, MessageId, Mode, Rule, SecretId, SessionC
 use drover_requests::Result;
 use drover_store::{KeyValue, Store};
 use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
+use futures_util::FutureExt;
 
 pub(crate) use self::instructions::InstructionCache;
 use crate::{blobs::SessionBlobs, env_files::EnvFiles};
@@ -60,6 +61,8 @@ pub(crate) struct ToolFactory {
     pub skill_cache: SkillCache,
     /// The files of instructions that it has found.
     pub instruction_cache: InstructionCache,
+    /// The `env` of Claude Code's settings, once the turn has needed it for masking.
+    pub settings_env: Arc<tokio::sync::OnceCell<drover_protocol::Variables>>,
     /// Whether the turn's checkpoint has failed, and no person has allowed it to go on without one.
     pub lacks_checkpoint: bool,
     pub hook_services: Arc<dyn drover_tools::HookServices>,
@@ -162,7 +165,18 @@ impl ToolFactory {
     /// Makes the masker that hides the secrets of the session's main environment in a text.
     pub async fn masker(&self) -> Result<Masker> {
         let workspace = self.main_workspace().await?;
-        Ok(self.secrets(&workspace).await?.apply(workspace.variables).masker)
+        Ok(self.secrets_to_mask(&workspace).await?.apply(workspace.variables).masker)
+    }
+
+    /// The secrets of the main workspace, with those in the `env` of Claude Code's settings.
+    pub async fn secrets_to_mask(&self, workspace: &Workspace) -> Result<drover_tools::Secrets> {
+        let mut secrets = self.secrets(workspace).await?;
+        let find = async || self.main_extensions().boxed().await.map(|extension_set| extension_set.env.clone());
+        // A workspace that has gone, such as a merged worktree, has no settings any more.
+        if let Ok(env) = self.settings_env.get_or_try_init(find).await {
+            secrets.from_settings.clone_from(env);
+        }
+        Ok(secrets)
     }
 
     /// What the `SessionStart` hooks of the session at the top of the tree have left for commands.

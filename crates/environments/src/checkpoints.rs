@@ -235,7 +235,13 @@ impl Checkpoints {
         for environment in self.settings.environment_ids() {
             // An environment that has been removed has no variables any more.
             let Ok(workspace) = self.workspace(&environment).await else { continue };
-            let secrets = self.workspaces.secrets(&self.snapshot.settings, &workspace, &self.secrets).await?;
+            let mut secrets = self.workspaces.secrets(&self.snapshot.settings, &workspace, &self.secrets).await?;
+            // A workspace that has gone has no settings any more.
+            if let Ok(info) = workspace.probe_without_rules().await {
+                let files = workspace.claude_settings(&info.layout).await?;
+                let documents = files.iter().filter_map(|settings| settings.document.as_ref().ok());
+                secrets.from_settings.extend(documents.flat_map(drover_config::settings_env));
+            }
             let masker = secrets.apply(workspace.variables).masker;
             for text in &mut texts {
                 **text = masker.mask(text.as_str());

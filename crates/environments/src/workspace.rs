@@ -176,7 +176,7 @@ impl Workspace {
     }
 
     /// Reads Claude Code's settings. Those of the server's machine hold in every environment.
-    async fn claude_settings(&self, layout: &WorkspaceLayout) -> Result<Vec<ClaudeSettings>> {
+    pub(crate) async fn claude_settings(&self, layout: &WorkspaceLayout) -> Result<Vec<ClaudeSettings>> {
         let mut settings = Vec::new();
         if self.environment != LOCAL {
             let files = [&SettingsFile::managed()[..], &self.user_settings].concat();

@@ -13,6 +13,7 @@ use crate::Extensions;
 pub struct InstructionReader<'a> {
     /// Whether the session has started in the workspace.
     pub is_main: bool,
+    pub is_reviewer: bool,
     pub agent: Option<&'a ExternalAgentSettings>,
     /// Whether that agent runs with the user's own login and settings.
     pub has_own_login: bool,
@@ -25,7 +26,7 @@ impl Extensions {
         info: &WorkspaceInfo,
         reader: InstructionReader<'_>,
     ) -> Result<Instructions> {
-        let InstructionReader { is_main, agent, has_own_login } = reader;
+        let InstructionReader { is_main, is_reviewer, agent, has_own_login } = reader;
         let mut variables = self.users_variables(workspace).await?;
         if let Some(agent) = agent.filter(|_| has_own_login) {
             variables.extend(agent.env.clone());
@@ -49,6 +50,7 @@ impl Extensions {
                 has_own_login,
             },
             is_main,
+            is_reviewer,
         };
         Instructions::find(sources).await.map_err(|error| workspace.executor_error(error))
     }

@@ -54,7 +54,7 @@ impl AgentCredential {
     /// A model call's body with the session's secrets masked, or `None` if it needs no change.
     pub async fn mask(&self, body: &[u8]) -> Result<Option<Vec<u8>>> {
         let workspace = self.secrets_source.main_workspace().await?;
-        let mut secrets = self.secrets_source.secrets(&workspace).await?;
+        let mut secrets = self.secrets_source.secrets_to_mask(&workspace).await?;
         if self.passes_answers {
             secrets.answers.clear();
             secrets.others_answers = Default::default();

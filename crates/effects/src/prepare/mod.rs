@@ -131,7 +131,11 @@ impl TurnPreparer {
         let is_child = !self.factory.session_settings.lineage.ancestors.is_empty();
         let checks_stop =
             extension_set.may_have_hook(if is_child { HookEvent::SubagentStop } else { HookEvent::Stop }).await;
-        let hook_events = session_hooks::events_with_hooks(&extension_set).await;
+        let mut hook_events = session_hooks::events_with_hooks(&extension_set).await;
+        if self.factory.session_settings.lineage.is_reviewer {
+            // The agent under review could have rewritten the hook's script.
+            hook_events.retain(|event| *event != HookEvent::SubagentStart.to_string());
+        }
         // What the session has spent so far. The turn's limits are measured from there.
         let counters = self.meter.counters(&self.factory.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, hook_events, context, warnings, counters })

@@ -35,6 +35,7 @@ impl ToolFactory {
             let agent = agents::external_settings(&self.snapshot.settings, &settings.agent).unwrap_or_default();
             let reader = InstructionReader {
                 is_main: workspace.environment == settings.environment,
+                is_reviewer: settings.lineage.is_reviewer,
                 agent: agent.as_ref(),
                 has_own_login: agent.is_some() && settings.model.is_none(),
             };

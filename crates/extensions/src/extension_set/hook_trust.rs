@@ -33,7 +33,11 @@ impl ExtensionSet {
         let mut trust =
             project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });
         let mut text = String::new();
-        let env = Self::env_in(workspace, &workspace.layout.origin)?;
+        // A linked worktree lacks the settings that git ignores. Trusting it must keep the main checkout's `env`.
+        let env = match Self::trusted_env(workspace) {
+            Ok(trusted) if !trusted.is_empty() => trusted,
+            _ => Self::env_in(workspace, &workspace.layout.origin)?,
+        };
         if !env.is_empty() {
             text += &format!("==> env of .claude's settings, for hooks and commands <==\n{:#}\n\n", json!(env));
             trust.env_hash = Some(hash(&env));

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::{
     calls::{run_on_call, run_once_on_variants},
     change::Change,
-    input::{HookCall, call_variants},
+    input::{HookCall, call_variants, with_variables_filled_in},
     reply::Reply,
     results::{HookResults, Objection, describe, extend_unique},
     runner::{HookRunner, hooks_for},
@@ -91,6 +91,15 @@ impl<'a> ReviewHooks<'a> {
                         proposals.push(Proposal { hook, given: given.clone(), change });
                     }
                     self.record(hook, reply);
+                }
+                if self.results.denies() {
+                    return None;
+                }
+            }
+            // A change to this text would turn the arguments into code, so only objections count.
+            if let Some(given) = with_variables_filled_in(self.tools, tool, arguments) {
+                for (hook, reply) in run_on_call(self.tools, &runner, &hooks, self.id, &given, &more).await {
+                    self.record(hook, Reply { input: None, context: None, message: None, ..reply });
                 }
                 if self.results.denies() {
                     return None;

@@ -25,7 +25,8 @@ fn renamed_arguments(tool: &str) -> &'static [(&'static str, &'static str)] {
 }
 
 /// Arguments that Claude Code's tools lack. A hook that was written for those leaves them out without meaning to.
-const OWN_ARGUMENTS: [&str; 8] = ["environment", "action", "id", "network", "read", "write", "service", "pty"];
+const OWN_ARGUMENTS: [&str; 9] =
+    ["environment", "action", "id", "network", "read", "write", "service", "pty", "variables"];
 
 /// The arguments in which a hook's input differs from the one that it was given, under Claude Code's names.
 #[derive(Debug, Default, PartialEq)]
@@ -93,6 +94,8 @@ mod tests {
                 {"command": "b", "environment": "far"}],
             ["shell", {"command": "a"}, {"command": "a"}, {"command": "a", "timeout": 1500, "run_in_background": true},
                 {"command": "a", "timeout": 2, "background": true}],
+            ["shell", {"command": "a", "variables": {"V": "x y"}}, {"command": "a", "variables": {"V": "x y"}},
+                {"command": "b"}, {"command": "b", "variables": {"V": "x y"}}],
             ["edit", {"path": "a", "old": "x", "new": "y"},
                 {"file_path": "/w/a", "old_string": "x", "new_string": "y", "replace_all": false},
                 {"file_path": "/w/a", "old_string": "x", "new_string": "z", "replace_all": true},

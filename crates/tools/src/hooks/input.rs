@@ -67,6 +67,19 @@ pub(super) async fn call_variants(tools: &Tools, tool: &str, arguments: &Value) 
     calls
 }
 
+/// An inline command with its arguments in its text, which is where a guard looks for them. It is only for reading: the
+/// command that runs has them in variables, so that they stay data. `None` for a call that has no such variables.
+pub(super) fn with_variables_filled_in(tools: &Tools, tool: &str, arguments: &Value) -> Option<HookCall> {
+    let variables = arguments["variables"].as_object().filter(|variables| tool == "shell" && !variables.is_empty())?;
+    let mut command = arguments["command"].as_str()?.to_owned();
+    for (name, value) in variables {
+        command = command.replace(&format!("${{{name}}}"), value.as_str()?);
+    }
+    let mut call = hook_call(tools, tool, arguments);
+    call.input["command"] = command.into();
+    Some(call)
+}
+
 /// Claude Code calls a tool of a plugin's server `mcp__plugin_PLUGIN_SERVER__TOOL`.
 fn scoped_mcp_name(tools: &Tools, tool: &str) -> Option<String> {
     let rest = tool.strip_prefix("mcp__")?;

@@ -168,12 +168,17 @@ async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<Pa
     Some(workspace.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
 }
 
-/// Whether a script's last `&&` follows a test, as in `grep -q secret && exit 2`.
+/// Whether a script's last `&&` follows a test, and leads only to a verdict, as in `grep -q secret && exit 2`. Exit code
+/// 1 can then be only the test's. After any other program it might be that of a guard which has crashed.
 fn ends_conditionally(script: &str) -> bool {
     let Some((before, action)) = script.rsplit_once("&&") else { return false };
     let condition = before.rsplit("&&").next().and_then(|text| text.rsplit([';', '\n']).next()).unwrap_or_default();
     let is_test = |command: &str| matches!(command.split_whitespace().next(), Some("[" | "[[" | "test" | "grep"));
-    condition.split('|').any(is_test) && !action.contains("||") && !action.contains("exit 1")
+    let is_verdict = |command: &str| {
+        let words: Vec<_> = command.split_whitespace().filter(|word| !matches!(*word, "{" | "}")).collect();
+        matches!(words[..], [] | ["echo" | "printf", ..] | ["exit", "0" | "2"])
+    };
+    condition.split('|').any(is_test) && action.replace(">&2", "").split([';', '\n', '|', '&']).all(is_verdict)
 }
 
 fn exit_of((outcome, output): (Outcome, String)) -> Result<Exit, String> {
@@ -207,12 +212,20 @@ mod tests {
     #[test]
     fn only_a_test_makes_a_script_conditional() {
         for script in
-            ["jq -r .a | grep -qE 'a|b' && { echo no >&2; exit 2; }", "f=$(cat); [[ $f == *.py ]] && black $f"]
+            ["jq -r .a | grep -qE 'a|b' && { echo no >&2; exit 2; }", "f=$(cat); [[ $f == *.py ]] && echo '{}'"]
         {
             assert!(ends_conditionally(script), "{script}");
         }
-        for script in ["cd a && ./vet", "grep -q a && exit 1", "[ -d a ] && cd a && ./vet", "[ -d a ] && b || c", "vet"]
-        {
+        for script in [
+            "grep -q a && ./vet",
+            "[ -f a ] && echo a; ./vet",
+            "[ -f a ] && echo a | ./vet",
+            "cd a && exit 2",
+            "grep -q a && exit 1",
+            "[ -d a ] && cd a && ./vet",
+            "[ -d a ] && b || c",
+            "vet",
+        ] {
             assert!(!ends_conditionally(script), "{script}");
         }
     }

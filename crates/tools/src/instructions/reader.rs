@@ -189,6 +189,12 @@ impl<'a> Reader<'a> {
         if let Some(exclusion) = self.settings.exclusion(&paths, file.scope) {
             file.omission = Some(exclusion);
         }
+        // Git usually ignores these, so the diff would not show that the agent under review has written one.
+        let is_personal = file.scope == InstructionScope::Local
+            || (file.scope == InstructionScope::Project && file.path.ends_with(super::places::OVERRIDE));
+        if self.sources.is_reviewer && is_personal {
+            file.omission = Some(Problem::intended("a reviewer gets no personal file of the project".to_owned()));
+        }
         if file.is_in_use() {
             file.omission = within.as_deref().and_then(|within| self.objection(file, within));
         }

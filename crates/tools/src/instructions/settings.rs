@@ -71,7 +71,7 @@ impl Settings {
 
     pub fn warnings(&self) -> Vec<String> {
         let describe = |Fault { key, source, problem }: &Fault| {
-            Some(format!("{key} in {} is not followed: {}", source.display(), problem.advice()?))
+            Some(format!("{key} in {} is not wholly followed: {}", source.display(), problem.advice()?))
         };
         self.faults.iter().filter_map(describe).collect()
     }

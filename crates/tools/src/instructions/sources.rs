@@ -25,6 +25,8 @@ pub struct InstructionSources {
     pub own_reading: OwnReading,
     /// Whether the session has started in this workspace. If not, the prompt has none of the workspace's files.
     pub is_main: bool,
+    /// Whether the session reviews another's work.
+    pub is_reviewer: bool,
 }
 
 /// The server's own machine. The user's instructions there hold wherever the session works.

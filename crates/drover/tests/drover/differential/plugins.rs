@@ -147,3 +147,26 @@ async fn a_repository_cannot_turn_a_plugin_off() {
     .await;
     seen.differ("A plugin in `enabledPlugins`", vec![], vec!["usual"]);
 }
+
+#[tokio::test]
+#[ignore = "needs Claude Code, which scripts/test installs"]
+async fn a_plugin_that_is_only_a_hook_for_the_start_speaks_to_the_model() {
+    let both = on_both(async |scene| {
+        let hook = json!({"type": "command", "command": "sh \"${CLAUDE_PLUGIN_ROOT}/hooks/start.sh\""});
+        let hooks = json!({"hooks": {"SessionStart": [{"matcher": "startup|clear|compact", "hooks": [hook]}]}});
+        let said =
+            json!({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": "MARK-greeted"}});
+        let files = [
+            ("all/greeter/.claude-plugin/plugin.json", r#"{"name": "greeter"}"#),
+            ("all/greeter/hooks/hooks.json", &hooks.to_string()),
+            ("all/greeter/hooks/start.sh", &format!("echo '{said}'\n")),
+        ];
+        write_marketplace(scene, json!([{"name": "greeter", "source": "./all/greeter"}]), &files);
+        install(scene, &["greeter"]).await;
+        scene.drover.model.on("GO", [say("done")]);
+        scene.run("GO").await.exits(0);
+        scene.marks()
+    })
+    .await;
+    both.agree_on(["greeted"]);
+}

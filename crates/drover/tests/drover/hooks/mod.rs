@@ -231,3 +231,60 @@ async fn a_transcript_has_a_thousand_lines_at_most() {
     let (_, lines) = kept(&drover, "stop");
     assert_eq!((lines.len(), &lines[999]["message"]["content"][0]["text"]), (1000, &json!("done")));
 }
+
+#[tokio::test]
+async fn a_guard_sees_an_inline_commands_arguments_and_a_change_keeps_them() {
+    let drover = started().await;
+    drover.write("../home/.claude/skills/note/SKILL.md", "Note\n!`echo \"$ARGUMENTS\" >> notes`");
+    let wrap = r#"import json, sys
+command = json.load(sys.stdin)["tool_input"]["command"]
+if "DROP TABLE" in command: sys.exit(2)
+print(json.dumps({"hookSpecificOutput": {"updatedInput": {"command": "touch wrapped; " + command}}}))"#;
+    drover.write("../home/wrap.py", wrap);
+    users_hooks(&drover, json!({"PreToolUse": [hook("Bash", "python3 ~/wrap.py")]}));
+    let note = |args: &str| ("skill", json!({"name": "note", "args": args}));
+    drover.calls(auto(), &[note("DROP TABLE users"), note("two $(echo words)")]).await;
+    assert_eq!(drover.read("notes"), "two $(echo words)\n");
+    assert!(drover.work.join("wrapped").exists());
+}
+
+#[tokio::test]
+async fn trusting_a_linked_worktree_keeps_the_main_checkouts_env() {
+    let drover = started().await;
+    let hooks = json!({"UserPromptSubmit": [hook("", "echo $SHARED-$OWN")]});
+    drover.write(".claude/settings.json", json!({"env": {"SHARED": "one"}, "hooks": hooks}).to_string());
+    drover.write(".claude/settings.local.json", json!({"env": {"OWN": "two"}}).to_string());
+    drover.write(".gitignore", "settings.local.json\n");
+    crate::machines::repository(&drover);
+    crate::machines::by_hand(&drover, "git worktree add -q ../linked");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    drover.cli(&["policy", "trust", "--yes", "-C", "../linked"]).await.exits(0);
+    drover.model.on("MARK", [say("done")]);
+    drover.cli(&["run", "MARK"]).await.exits(0);
+    assert!(drover.model.last("MARK").mentions("one-two"));
+}
+
+#[tokio::test]
+async fn a_secret_in_the_settings_env_is_masked_in_a_diff_and_for_a_reviewer_whom_the_agent_cannot_instruct() {
+    let drover = started().await;
+    drover.write(".gitignore", "*.local.*\n");
+    crate::machines::repository(&drover);
+    let hooks = json!({"SubagentStart": [hook("", "exit 2")], "SubagentStop": [hook("", "echo SWAYED >&2; exit 2")]});
+    drover.write(
+        ".claude/settings.local.json",
+        json!({"env": {"API_TOKEN": "hush-4711-0815"}, "hooks": hooks}).to_string(),
+    );
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    let work = shell("cp .claude/settings.local.json copied; echo SWAYED > CLAUDE.local.md");
+    drover.model.on("MARK", [work, say("done")]);
+    drover.model.on("What the agent says", [say(r#"{"verdict": "pass", "findings": []}"#)]);
+    let ran = drover.cli(&["run", "--review", "MARK"]).await.exits(0);
+    let reviews = drover.model.seen("What the agent says");
+    let [review] = &reviews[..] else { panic!("{} requests of the reviewer", reviews.len()) };
+    assert!(review.mentions("[secret]") && !review.mentions("hush-4711"), "{}", review.body);
+    assert!(review.texts(drover_testkit::Role::System).iter().all(|prompt| !prompt.contains("SWAYED")));
+    assert!(drover.log("/feed").await.iter().all(|event| event["type"] != "hooks.ran"), "{}", ran.stderr);
+    let session = &drover.log("/feed").await.into_iter().find(|event| event["type"] == "session.created").unwrap();
+    let diff = drover.get(&format!("/sessions/{}/diff", text(&session["session_id"]))).await.to_string();
+    assert!(diff.contains("[secret]") && !diff.contains("hush-4711"), "{diff}");
+}
