@@ -103,7 +103,7 @@ impl ClaudeHome {
         let optional = |key: &str| text(declared, key).map(str::to_owned);
         let at = |source: String| Location { source, is_projects: file.is_projects, ..Location::default() };
         let repository = |url: String| Location { revision: optional("ref"), path: optional("path"), ..at(url) };
-        Ok(match required("source")? {
+        Ok(match required("source")?.to_lowercase().as_str() {
             "github" => repository(github_url(required("repo")?).ok_or("its `repo` is not of the form owner/repo")?),
             "git" => repository(required("url")?.to_owned()),
             "url" => Location { headers: Some(headers(declared)), ..at(required("url")?.to_owned()) },

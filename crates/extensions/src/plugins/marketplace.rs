@@ -142,7 +142,7 @@ fn remote_source(entry: &Value, declared: &Value) -> Result<Source, String> {
         let url = Url::parse(url).map_err(|error| format!("{url} is no URL: {error}"))?;
         Ok(Source::Archive { url, sha256: text(declared, "sha256").map(str::to_owned), headers: headers(entry) })
     };
-    match required("source")? {
+    match required("source")?.to_lowercase().as_str() {
         "github" => git(github_url(required("repo")?).ok_or("its `repo` is not of the form owner/repo")?),
         "url" | "git" | "git-subdir" => {
             let url = required("url")?;
@@ -207,7 +207,7 @@ mod tests {
     fn a_commit_wins_over_a_branch() {
         let commit = "a".repeat(40);
         let found =
-            source_of(json!({"source": "git-subdir", "url": "acme/all", "path": "kit", "ref": "main", "sha": commit}));
+            source_of(json!({"source": "Git-Subdir", "url": "acme/all", "path": "kit", "ref": "main", "sha": commit}));
         let source =
             Source::Git { url: "https://github.com/acme/all.git".into(), revision: Some(commit), is_pinned: true };
         assert_eq!(found, Ok(EntrySource::Elsewhere { source, path: "kit".into() }));
