@@ -33,6 +33,8 @@ pub enum Signal {
     Answer(ChildAnswered),
     /// A note from a child.
     Note { text: String },
+    /// A warning for the person, from work that no turn waits for, such as a hook in the background.
+    Warning { text: String },
     /// End the turn that has this message.
     Stop { message_id: MessageId },
     /// The parent's mode has been narrowed to this.

@@ -75,6 +75,7 @@ impl Decider<'_> {
             Signal::Narrow { mode } => self.narrow_to_parent_mode(mode),
             Signal::Answer(answer) => self.handle_child_answer(answer),
             Signal::Note { text } => self.emit(NoteAdded { text }),
+            Signal::Warning { text } => self.warn(vec![text]),
             Signal::Held(held) => self.hold_at_limit(held),
             Signal::Released(released) => self.handle_release(released),
             Signal::Exited { call_id } => self.handle_job_exit(call_id),
