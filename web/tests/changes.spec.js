@@ -247,7 +247,7 @@ test("the inbox says that a watched forge refuses the token", async ({ page, ser
   const watch = `[[forges.work.watch]]\nrepository = "owner/shop"\nlabel = "drover"\ncwd = "${server.project}"\n`;
   server.write("home/.drover/config.toml", settings + forge + watch);
   const problems = page.getByRole("region", { name: "Problems with forges" });
-  await expect(problems).toContainText(/cannot start the issues of owner\/shop: .*token/);
+  await expect(problems).toContainText(/cannot start work on the issues of owner\/shop: .*token/);
   await expect(page.getByText("Nothing else is waiting for you")).toBeVisible();
   await expectFits(page, "change-forge-problem");
 

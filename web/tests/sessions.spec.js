@@ -242,7 +242,7 @@ test("what a rewind and its undoing leave alone stays on the screen", async ({ p
   await button(page, "Undo the rewind").click();
   await expect(page.getByRole("dialog")).toBeHidden();
   await page.reload();
-  await expect(page.getByText("a.txt has changed since")).toBeVisible();
+  await expect(page.getByText("a.txt has later changes")).toBeVisible();
   expect([server.read("shop/a.txt"), server.read("shop/b.txt")]).toEqual(["mine\n", "agent\n"]);
 });
 

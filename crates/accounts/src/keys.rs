@@ -163,7 +163,8 @@ impl Keys {
     pub async fn issue(&self, settings: &Settings, new: NewKey) -> Result<IssuedKey> {
         let name = new.name.trim().to_owned();
         if !is_name(&name) || name == OWNER {
-            let rule = "a key's name has 1 to 64 letters, digits, dots, dashes and underscores, and is not \"owner\"";
+            let rule =
+                "a key's name must have 1 to 64 letters, digits, dots, dashes and underscores, and cannot be \"owner\"";
             return Err(Error::invalid("bad_name", rule));
         }
         let key = Key {
@@ -182,11 +183,11 @@ impl Keys {
             Ok(()) => Ok(IssuedKey { key, token: token.into() }),
             Err(KeyClash::NameTaken) => Err(Error::Conflict {
                 code: "key_exists",
-                detail: format!("there is a key {name:?} already; revoke it, or choose another name"),
+                detail: format!("a key {name:?} already exists; revoke it, or choose another name"),
             }),
             Err(KeyClash::NoTurnRunning) => Err(Error::invalid(
                 "no_run",
-                "a run token needs a session with a turn under way; send it a message first",
+                "a run token needs a session with a running turn; send it a message first",
             )),
         }
     }
@@ -250,14 +251,14 @@ fn hash(token: &str) -> Hash {
 fn checked_models(settings: &Settings, models: Vec<String>) -> Result<Vec<String>> {
     let invalid = |detail: String| Error::invalid("unknown_model", detail);
     if !(1..=MAX_MODELS).contains(&models.len()) {
-        return Err(invalid(format!("a key takes 1 to {MAX_MODELS} models; \"{ANY_MODEL}\" stands for all")));
+        return Err(invalid(format!("a key must have 1 to {MAX_MODELS} models; \"{ANY_MODEL}\" means all models")));
     }
     let check = |model: String| {
         let model = model.trim();
         let start = model.strip_suffix('*');
         if model.len() > MAX_MODEL_BYTES || start.unwrap_or(model).contains(|c: char| c == '*' || c.is_control()) {
             return Err(invalid(format!(
-                "a model's name has at most {MAX_MODEL_BYTES} bytes, and a * only at its end"
+                "a model's name may have at most {MAX_MODEL_BYTES} bytes, and a * only at its end"
             )));
         }
         // An exact name, or a pattern that names its provider, must lead to a known provider. `split_model_name` fails
@@ -275,9 +276,9 @@ fn checked_models(settings: &Settings, models: Vec<String>) -> Result<Vec<String
 
 fn check_budget(key: &Key) -> Result<()> {
     let fault = if key.budget.usd.is_some_and(|usd| !(0.0..f64::INFINITY).contains(&usd)) {
-        "a budget in US dollars is a number from 0"
+        "a budget in US dollars must be a number, 0 or more"
     } else if key.session_id.is_some() && key.budget != Budget::default() {
-        "a run token spends from its session's budget, and takes none of its own"
+        "a run token uses its session's budget, and cannot have its own"
     } else {
         return Ok(());
     };

@@ -71,10 +71,13 @@ impl Secrets {
         let name = checked_name(name)?;
         let value = trimmed(value);
         if value.is_empty() {
-            return Err(Error::invalid("empty_secret", "the secret is empty; to remove one, clear it"));
+            return Err(Error::invalid(
+                "empty_secret",
+                "the secret is empty; enter a value, or clear the secret to remove it",
+            ));
         }
         if value.len() > MAX_SECRET_BYTES {
-            return Err(Error::TooLarge(format!("a secret may hold at most {MAX_SECRET_BYTES} bytes")));
+            return Err(Error::TooLarge(format!("a secret must be at most {MAX_SECRET_BYTES} bytes")));
         }
         let sealed = self.cipher.seal(&label(&name), value.as_bytes())?;
         let secrets = Arc::clone(self);
@@ -84,7 +87,7 @@ impl Secrets {
             if secrets.store.secrets().await?.iter().filter(|other| other.name != secret.name).count() >= MAX_SECRETS {
                 return Err(Error::invalid(
                     "too_many_secrets",
-                    format_args!("{MAX_SECRETS} secrets are stored; clear one"),
+                    format_args!("{MAX_SECRETS} secrets are stored, which is the limit; clear one first"),
                 ));
             }
             let stored = match if_exists {
@@ -94,7 +97,7 @@ impl Secrets {
             // Reload even after an error, since the write may have gone through.
             secrets.reload().await?;
             if !stored? {
-                let detail = format!("there is a secret {} already; choose another name, or replace it", secret.name);
+                let detail = format!("a secret {} already exists; choose another name, or replace it", secret.name);
                 return Err(Error::Conflict { code: "name_in_use", detail });
             }
             Ok(secrets.describe(&secrets.config.current(), &secret))
@@ -154,7 +157,7 @@ impl Secrets {
         let users: Vec<_> =
             settings.providers().iter().filter(|p| p.keys.iter().any(|key| key.name() == name)).collect();
         let is_shadowed = settings.has_variable(name) && users.iter().any(|provider| provider.keys.contains(&variable));
-        let unused = is_shadowed.then(|| format!("the server has a variable {name}, which is used in its place"));
+        let unused = is_shadowed.then(|| format!("the server has a variable {name}, which is used instead"));
         Secret {
             name: name.clone(),
             updated_at: secret.updated_at,

@@ -142,7 +142,7 @@ async fn retry_store<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut()
     loop {
         match attempt().await {
             Ok(done) => return done,
-            Err(error) => tracing::warn!("a channel is held up: {error}"),
+            Err(error) => tracing::warn!("a channel is blocked: {error}"),
         }
         tokio::time::sleep(STORE_RETRY_PAUSE).await;
     }

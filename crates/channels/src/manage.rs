@@ -131,7 +131,7 @@ impl Channels {
             }
             _ => Err(Error::Conflict {
                 code: "no_secret",
-                detail: format!("{name} is not a webhook whose secret Drover has made"),
+                detail: format!("{name} is not a webhook whose secret Drover created"),
             }),
         }
     }

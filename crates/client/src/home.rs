@@ -31,7 +31,7 @@ impl Home {
             Ok(rest) => env::home_dir().map(|home| home.join(rest)),
             Err(_) => Some(path),
         };
-        path.map(Self::new).ok_or_else(|| Error::Invalid("cannot tell where Drover's home is; set DROVER_HOME".into()))
+        path.map(Self::new).ok_or_else(|| Error::Invalid("cannot find Drover's home folder; set DROVER_HOME".into()))
     }
 
     /// The folder, as an absolute path.

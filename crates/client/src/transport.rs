@@ -140,7 +140,7 @@ impl Client {
     ) -> Result<Response, Error> {
         // A URL cannot hold these as segments, so the request would go to some other route.
         if let Some(id) = path.iter().find(|segment| matches!(segment.trim(), "" | "." | "..")) {
-            return Err(Error::Invalid(format!("{id:?} is not an id")));
+            return Err(Error::Invalid(format!("{id:?} is not a valid id")));
         }
         let (mut url, bearer) = self.locate()?;
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -264,13 +264,14 @@ fn is_loopback(url: &Url) -> bool {
 fn bearer(token: &str) -> Result<HeaderValue, Error> {
     let token = token.trim_start_matches('\u{feff}').trim();
     let mut value = HeaderValue::try_from(format!("Bearer {token}"))
-        .map_err(|_| Error::Invalid("the token holds a character that no token has; copy it again".into()))?;
+        .map_err(|_| Error::Invalid("the token contains an invalid character; copy it again".into()))?;
     value.set_sensitive(true);
     Ok(value)
 }
 
 fn random_key() -> Result<String, Error> {
     let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| Error::Invalid(format!("the system gave no random bytes: {error}")))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::Invalid(format!("cannot get random bytes from the system: {error}")))?;
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

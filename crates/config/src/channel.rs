@@ -41,7 +41,7 @@ impl Check for Notify {
         let has_topic =
             |url: &HookUrl| url::Url::parse(url).is_ok_and(|url| url.path().trim_end_matches('/').len() > 1);
         match (self.kind, &self.url) {
-            (NotifyKind::Desktop, Some(_)) => Some("a desktop has no url; remove it"),
+            (NotifyKind::Desktop, Some(_)) => Some("a desktop channel has no url; remove it"),
             (NotifyKind::Webhook | NotifyKind::Ntfy, None) => Some("url is missing; add it"),
             (NotifyKind::Ntfy, Some(url)) if !has_topic(url) => {
                 Some("end the url with the topic, as in https://ntfy.sh/TOPIC")
@@ -50,7 +50,7 @@ impl Check for Notify {
                 Some("only a webhook is signed; remove signing_secret")
             }
             (kind, _) if kind != NotifyKind::Ntfy && self.token_secret.is_some() => {
-                Some("only ntfy takes a token; remove token_secret")
+                Some("only ntfy uses a token; remove token_secret")
             }
             _ => None,
         }
@@ -115,7 +115,7 @@ impl Check for Chat {
         };
         match (self.kind, &self.app_token_secret) {
             (ChatKind::Slack, None) => Some("app_token_secret is missing; add it"),
-            (ChatKind::Telegram, Some(_)) => Some("only Slack takes an app token; remove app_token_secret"),
+            (ChatKind::Telegram, Some(_)) => Some("only Slack uses an app token; remove app_token_secret"),
             // A user's name, unlike the id, can be taken over by someone else.
             _ if !self.users.iter().all(is_id) => {
                 Some("list users by id, not by name: 123456 on Telegram, \"U012AB3CD\" on Slack")

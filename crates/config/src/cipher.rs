@@ -31,7 +31,8 @@ impl Cipher {
             Some(Some(key)) if is_key(key) => return Ok(Self::new(&key.to_ascii_lowercase())),
             Some(Some(_)) => {
                 return Err(Error::Invalid(format!(
-                    "the variable that store.key_env names must hold {KEY_DIGITS} hexadecimal digits, as secret.key does"
+                    "the variable that store.key_env names must contain {KEY_DIGITS} hexadecimal digits, as \
+                     secret.key does"
                 )));
             }
             // The variable is not set. Falling back on this node's own key could make that the cluster's by an oversight.

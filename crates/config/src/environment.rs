@@ -41,11 +41,11 @@ impl Check for Environment {
         if [has_ssh, has_url, !self.command.is_empty()].into_iter().filter(|is_set| *is_set).count() != 1 {
             Some("set one of ssh, url and command")
         } else if !has_ssh && !self.ssh_args.is_empty() {
-            Some("ssh_args go with ssh; remove them")
+            Some("ssh_args is only used with ssh; remove it")
         } else if !has_url && (self.token_secret.is_some() || self.fingerprint.is_some()) {
-            Some("a token and a fingerprint go with url; remove them")
+            Some("a token and a fingerprint are only used with url; remove them")
         } else if has_url && self.binary.is_some() {
-            Some("nothing is copied to a url; remove binary")
+            Some("binary is not used with url; remove binary")
         } else {
             None
         }
@@ -57,8 +57,8 @@ pub fn check_environment_id(id: &str) -> Result<(), String> {
     match id {
         LOCAL => Err(format!("{LOCAL} is the server's own machine; choose another name")),
         _ if is_name(id) && id.len() <= MAX_ID_BYTES && !id.starts_with('.') => Ok(()),
-        _ => {
-            Err(format!("an environment's name has 1 to {MAX_ID_BYTES} letters, digits, dots, dashes and underscores"))
-        }
+        _ => Err(format!(
+            "an environment's name must have 1 to {MAX_ID_BYTES} letters, digits, dots, dashes and underscores"
+        )),
     }
 }

@@ -139,11 +139,13 @@ impl ForgeSettings {
         }
         let is_api = ["/api/v1", "/api/v3", "/api/v4", "//api.github.com"].iter().any(|end| address.ends_with(end));
         if is_api {
-            return Some("url is the address of the forge's pages, such as https://git.example, and not of its API");
+            return Some(
+                "url must be the forge's web address, such as https://git.example, not the address of its API",
+            );
         }
         let is_page = ["https://github.com/", "https://gitlab.com/"].iter().any(|start| address.starts_with(start));
         if is_page || address.ends_with(".git") {
-            return Some("url is the address of the forge, such as https://git.example, and not of a repository");
+            return Some("url must be the address of the forge, such as https://git.example, not of a repository");
         }
         None
     }
@@ -197,7 +199,7 @@ impl Check for Watch {
         if self.label.is_empty() || self.label.contains(',') {
             Some("label must name one label, with no comma in it")
         } else if !self.cwd.starts_with(['/', '~']) {
-            Some("cwd must be the whole path of a clone, such as \"/home/me/app\"")
+            Some("cwd must be the absolute path of a clone, such as \"/home/me/app\"")
         } else if self.verify.as_ref().is_some_and(|command| command.trim().is_empty()) {
             Some("verify is empty; give a command, or remove it")
         } else if !(self.budget_usd > 0.0 && self.budget_usd.is_finite()) {

@@ -68,7 +68,7 @@ impl Home {
         let id = self.read_or_make(&path, || Ok(crate::hex(&crate::random::<4>()?)))?;
         // `LOCAL` is `local`, the name by which every server calls its own machine.
         if !crate::is_name(&id) || id == crate::LOCAL {
-            return Err(Error::Damaged { path, remedy: "put this node's id back in it, from `drover nodes`" });
+            return Err(Error::Damaged { path, remedy: "write this node's id into it; `drover nodes` lists the ids" });
         }
         Ok(id)
     }
@@ -78,7 +78,7 @@ impl Home {
         let path = self.token_file();
         let token = self.read_or_make(&path, || new_token("drv_"))?;
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::Damaged { path, remedy: "delete it, and the server will make a new token" });
+            return Err(Error::Damaged { path, remedy: "delete it, and the server will create a new token" });
         }
         Ok(token)
     }

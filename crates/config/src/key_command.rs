@@ -30,8 +30,8 @@ impl KeyCommand {
         let program = words.next().unwrap_or_default();
         let is_name = !program.is_empty() && !program.contains([' ', '/']);
         if !is_name && !program.starts_with(['/', '~']) {
-            return Err("api_key_command is a list that begins with a program's name or whole path, such as \
-                        [\"gcloud\", \"auth\", \"print-access-token\"]"
+            return Err("api_key_command must be a list that starts with a program's name or absolute path, such as \
+                 [\"gcloud\", \"auth\", \"print-access-token\"]"
                 .to_owned());
         }
         Ok(Self { program, arguments: words.map(Hidden::from).collect() })

@@ -80,15 +80,16 @@ pub enum Error {
     Invalid(String),
     #[error("the name {name:?} is already in use in [{section}]; choose another name, or remove it first")]
     NameInUse { section: String, name: String },
-    #[error("a stored secret cannot be opened with this secret.key; restore that file, or set the secret again")]
+    #[error("a stored secret cannot be decrypted with this secret.key; restore that file, or set the secret again")]
     WrongKey,
     #[error(
-        "this node lacks the cluster's secret key, so it can use nothing encrypted; set store.key_env to a variable with the first node's secret.key"
+        "this node does not have the cluster's secret key, so it cannot use encrypted data; set store.key_env to a \
+         variable that contains the first node's secret.key"
     )]
     OtherKey,
-    #[error("the secret cannot be sealed: it is too large")]
+    #[error("the secret cannot be encrypted: it is too large")]
     TooLarge,
-    #[error("the system gave no random bytes: {0}")]
+    #[error("cannot get random bytes from the system: {0}")]
     Random(getrandom::Error),
 }
 

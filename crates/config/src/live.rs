@@ -78,7 +78,7 @@ impl Config {
             config.apply(&mut config.state.lock());
         });
         if let Err(error) = reload.await {
-            tracing::warn!("cannot look at the settings: {error}");
+            tracing::warn!("cannot read the settings: {error}");
         }
         self.current()
     }
@@ -114,7 +114,7 @@ impl Config {
     fn edited_bytes(&self, state: &State, edit: impl FnOnce(&str) -> Result<String, Error>) -> Result<Vec<u8>, Error> {
         // Writing half a save back would lose the rest of it.
         if !self.file.wait_for_save() {
-            return Err(Error::Invalid("another program is saving config.toml; try again when it has done".into()));
+            return Err(Error::Invalid("another program is saving config.toml; try again when it has finished".into()));
         }
         // `form` is the file's encoding and its kind of line end, which the edit keeps.
         let (before, form) = text::decode(&self.file.content().map_err(Error::Invalid)?);

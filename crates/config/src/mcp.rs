@@ -84,7 +84,7 @@ impl Default for McpServer {
 impl Check for McpServer {
     fn find_problem(&self) -> Option<&'static str> {
         if self.name.as_deref().is_some_and(|name| Self::check_name(name).is_err()) {
-            return Some("a name has only letters, digits, dots, dashes and single underscores");
+            return Some("a name may contain only letters, digits, dots, dashes and single underscores");
         }
         if !self.projects.iter().chain(&self.disabled_in).all(|folder| folder.starts_with(['/', '~'])) {
             return Some("name each project by its folder, starting with / or ~");
@@ -108,7 +108,8 @@ impl McpServer {
         let is_valid = is_name(name) && name.len() <= MAX_NAME_BYTES && !name.contains("__");
         is_valid.then_some(()).ok_or_else(|| {
             format!(
-                "an MCP server's name has 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and single underscores"
+                "an MCP server's name must have 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and single \
+                 underscores"
             )
         })
     }

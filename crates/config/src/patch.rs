@@ -13,7 +13,7 @@ use crate::settings::SECTIONS_WITH_NAMED_ENTRIES;
 
 pub(crate) fn apply(text: &str, patch: &Value) -> Result<String, String> {
     let patch = patch.as_object().ok_or("a change to the settings must be a JSON object")?;
-    let mut document = document::parse(text).map_err(|fault| format!("{fault}; mend the file first"))?.into_mut();
+    let mut document = document::parse(text).map_err(|fault| format!("{fault}; fix the file first"))?.into_mut();
     // The parser takes a file of only comments as trailing text. Keep those comments at the top, above what is added.
     let heading = if document.is_empty() { std::mem::take(&mut document).to_string() } else { String::new() };
     let orphans = merge(document.as_table_mut(), patch, Level::Top)?;
@@ -55,7 +55,8 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
                 }
             }
             _ => {
-                let mut new = to_toml(value).ok_or_else(|| format!("the value of {key:?} has no form in TOML"))?;
+                let mut new =
+                    to_toml(value).ok_or_else(|| format!("the value of {key:?} cannot be written in TOML"))?;
                 match table.get_mut(&key).and_then(Item::as_value_mut) {
                     // An equal list keeps the comments inside it.
                     Some(old) if document::to_json(&old.clone().into()) == *value => {}

@@ -134,7 +134,7 @@ impl ProviderEntry {
     /// Completes the entry from its preset and the variables. `declared` says whether the file has the entry.
     fn to_provider(&self, name: &str, declared: bool, variables: &Variables) -> Result<Provider, String> {
         if !is_name(name) {
-            return Err("a provider's name has 1 to 64 letters, digits, dots, dashes and underscores".into());
+            return Err("a provider's name must have 1 to 64 letters, digits, dots, dashes and underscores".into());
         }
         let preset = self.preset.or_else(|| Preset::named(name));
         let base_url = self.address().or(preset.map(|preset| preset.base_url));

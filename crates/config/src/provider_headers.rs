@@ -100,7 +100,9 @@ fn resolve_one(
     let value = value.trim();
     secrets.add(name, value, variables);
     if http::HeaderValue::try_from(value).is_err() {
-        return Err(format!("its header {name} holds a control character, or one outside ASCII; mend it"));
+        return Err(format!(
+            "its header {name} contains a control character or a non-ASCII character; remove that character"
+        ));
     }
     Ok((name.to_ascii_lowercase(), Hidden::from(value.to_owned())))
 }

@@ -150,7 +150,7 @@ fn read_file(path: &Path) -> FileReading {
 
 pub(crate) fn too_large(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().display();
-    format!("{name} may hold at most {MAX_FILE_BYTES} bytes; make it shorter")
+    format!("{name} must be at most {MAX_FILE_BYTES} bytes; make it shorter")
 }
 
 /// Whether any process has the file open for writing, in which case Linux refuses a read lease on it. Where there are

@@ -143,7 +143,7 @@ impl Sdk {
 /// Checks a header from the variable `source`. No error repeats the header, which may be a secret.
 fn header(source: &str, name: &str, value: &str) -> Result<(String, Hidden), String> {
     if http::HeaderName::try_from(name).is_err() || http::HeaderValue::try_from(value).is_err() {
-        return Err(format!("{source} holds something that cannot be sent as a header; mend it"));
+        return Err(format!("{source} contains something that cannot be sent as a header; fix it"));
     }
     Ok((name.to_ascii_lowercase(), Hidden::from(value.to_owned())))
 }

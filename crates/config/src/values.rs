@@ -51,7 +51,7 @@ checked_text!(
 checked_text!(
     pub SecretName,
     is_name,
-    "a secret's name has 1 to 64 letters, digits, dots, dashes and underscores"
+    "a secret's name must have 1 to 64 letters, digits, dots, dashes and underscores"
 );
 
 checked_text!(

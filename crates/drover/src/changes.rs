@@ -27,7 +27,7 @@ pub fn verb(change: &Change, [added, modified, deleted]: Verbs) -> &'static str 
 pub fn ref_line(RefChange { git_folder, name, before, after }: &RefChange) -> String {
     let what = match (before.as_deref().map(short_commit_id), after.as_deref().map(short_commit_id)) {
         (Some(before), Some(after)) => format!("has moved from {before} to {after}"),
-        (None, _) => "has been made".to_owned(),
+        (None, _) => "was created".to_owned(),
         (_, None) => "has been deleted".to_owned(),
     };
     format!("{name} {what}, in {}", git_folder.path)
@@ -56,7 +56,7 @@ pub fn ignored_lines(diff: &Diff) -> Vec<String> {
 
 /// A line for each folder that holds copies of the files that a rewind overwrote.
 pub fn copy_lines(diff: &Diff) -> Vec<String> {
-    diff.copies.iter().map(|folder| format!("copies of what was overwritten are in {}", folder.path)).collect()
+    diff.copies.iter().map(|folder| format!("copies of the overwritten files are in {}", folder.path)).collect()
 }
 
 /// Shortens a ref's value if that is a commit's id. A symbolic ref's value names another ref, and stays whole.

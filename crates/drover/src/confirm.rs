@@ -15,7 +15,7 @@ pub async fn confirm(question: &str, is_agreed: bool) -> Result<()> {
         return Ok(());
     }
     let keyboard =
-        Keyboard::open_unless_piped().ok_or_else(|| usage_error("nothing was done; to go ahead, add --yes"))?;
+        Keyboard::open_unless_piped().ok_or_else(|| usage_error("nothing was done; to confirm, add --yes"))?;
     let mut interrupts = watch::ctrl_c_signals()?;
     let prompt = format!("{} y or n:", terminal_safe(question));
     let answer = async {

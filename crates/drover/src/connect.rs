@@ -100,14 +100,14 @@ pub async fn keep_alive(client: &Client, warn: impl Fn(&str)) -> Result<Infallib
                         restarts += 1;
                         anyhow::ensure!(
                             restarts <= MAX_RESTARTS,
-                            "the server keeps dying; see its log in {}",
+                            "the server keeps crashing; see its log in {}",
                             home.path().display()
                         );
-                        warn("the server died; starting another");
+                        warn("the server stopped unexpectedly; starting a new one");
                         start(home)?;
                     }
                     (false, _) => {
-                        warn("the server has gone; waiting for it to return");
+                        warn("lost the connection to the server; waiting for it to return");
                         last = None;
                     }
                 }
@@ -129,7 +129,7 @@ pub async fn wait_for_exit(home: &Home, pid: u32) -> Result<()> {
 }
 
 fn stuck_server_text(home: &Home) -> String {
-    format!("a server holds {0} but neither listens nor leaves; see {0}/server.log", home.path().display())
+    format!("a server has locked {0} but does not accept connections; see {0}/server.log", home.path().display())
 }
 
 pub fn warn_of_version_mismatch(server: &str) {
@@ -141,8 +141,8 @@ pub fn warn_of_version_mismatch(server: &str) {
 pub fn version_mismatch(server: &str) -> Option<String> {
     (server != VERSION).then(|| {
         format!(
-            "the server is version {server} and this command is {VERSION}; after `drover stop` the next command \
-             starts a new server, and every turn goes on"
+            "the server is version {server} and this command is {VERSION}; run `drover stop`, and the next command \
+             starts a new server that continues every turn"
         )
     })
 }

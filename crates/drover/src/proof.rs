@@ -83,11 +83,12 @@ pub fn print_summaries(changes: &[WorktreeChange]) -> Result<()> {
     }
     if changes.iter().any(|change| change.status.is_open()) {
         screen::note(
-            "`drover changes ID` shows the proof. Then: `drover diff`, `merge`, `pr` or `discard`, with that ID",
+            "To see a change and its checks, run `drover changes ID`. Then run `drover diff`, `merge`, `pr` or \
+             `discard` with that ID",
         );
     }
     if changes.iter().any(can_be_dismissed) {
-        screen::note("`drover discard ID` takes a change that has ended out of the inbox");
+        screen::note("To remove a finished change from the inbox, run `drover discard ID`");
     }
     Ok(())
 }
@@ -172,7 +173,7 @@ fn check_fact(check: &CheckResult) -> Fact {
 
 fn review_fact(review: &ReviewResult) -> Fact {
     let verdict = if review.passed { "passed" } else { "failed" };
-    let text = if review.stale { format!("stale: it {verdict} other files") } else { verdict.to_owned() };
+    let text = if review.stale { format!("stale: it {verdict} before the files changed") } else { verdict.to_owned() };
     Fact { details: review.findings.clone(), ..fact("review", text) }
 }
 

@@ -54,7 +54,7 @@ pub fn variables(variables: &Variables) -> Result<&Variables> {
         |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
     match variables.iter().find(unfit) {
         Some((name, _)) => {
-            Err(Error::invalid("bad_variable", format!("no process can have the variable {name:?} as given")))
+            Err(Error::invalid("bad_variable", format!("the variable {name:?} has an invalid name or value")))
         }
         None => Ok(variables),
     }
@@ -109,12 +109,14 @@ fn check_callers_tool(tool: &Declaration, earlier: &[Declaration]) -> Result<(),
         && !name.contains("__")
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     if !is_valid_name {
-        return Err(format!("a name has 1 to {MAX_TOOL_NAME_BYTES} letters, digits, dashes and single underscores"));
+        return Err(format!(
+            "a name must have 1 to {MAX_TOOL_NAME_BYTES} letters, digits, dashes and single underscores"
+        ));
     }
     let is_taken = earlier.iter().any(|other| other.name == *name)
         || drover_tools::declarations().any(|builtin| builtin.name == name);
     if is_taken {
-        return Err("that name is taken".to_owned());
+        return Err("that name is already in use".to_owned());
     }
     validator(&tool.parameters)?;
     if tool.parameters["type"] != "object" {

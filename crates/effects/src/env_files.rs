@@ -34,7 +34,7 @@ impl EnvFiles<'_> {
         {
             let limit = MAX_BYTES >> 10;
             return Ok(Some(format!(
-                "what hooks have written to CLAUDE_ENV_FILE is not used; it must be text of up to {limit} KiB"
+                "what hooks wrote to CLAUDE_ENV_FILE is not used; it must be text of up to {limit} KiB"
             )));
         }
         let Sealed { id, bytes } = self.vault.encrypt(SCOPE, &files)?;

@@ -51,7 +51,7 @@ pub(crate) async fn check_stop(
     let mut objection = paragraphs(hooks.blocks.into_iter().chain(hooks.context));
     if let Some(why) = hooks.stop {
         objection = None;
-        hooks.warnings.push(format!("a hook has ended the turn: {why}"));
+        hooks.warnings.push(format!("a hook ended the turn: {why}"));
     }
     Ok(Report::StopChecked { attempt, objection, is_binding: false, warnings: hooks.warnings })
 }

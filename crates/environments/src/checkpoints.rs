@@ -209,10 +209,10 @@ impl Checkpoints {
                     done.push(held);
                 }
                 Err(Error::Unreachable(why)) => {
-                    let why = format!("{why}; its files may have been put back or not, so rewind again");
+                    let why = format!("{why}; it is not known whether its files were restored, so rewind again");
                     return Err(Error::Unreachable(why + &roll_back(done, &checkpoint).await));
                 }
-                Err(error) if is_partial => report.add_shortfall(format!("{environment} is left as it is: {error}")),
+                Err(error) if is_partial => report.add_shortfall(format!("{environment} was not changed: {error}")),
                 Err(error) => return Err(Error::Internal(error.to_string() + &roll_back(done, &checkpoint).await)),
             }
         }
@@ -257,9 +257,9 @@ impl Checkpoints {
         if files.are_some_forgotten {
             report.add_shortfall(
                 match self.worktree_merged {
-                    Some(true) => "the session's worktree has been merged, so that work is git's to show and to revert",
+                    Some(true) => "the session's worktree has been merged; use git to see or revert that work",
                     Some(false) => "the session's worktree has been discarded",
-                    None => "the session has no checkpoint from then",
+                    None => "the session has no checkpoint from that time",
                 }
                 .to_owned(),
             );

@@ -177,7 +177,7 @@ impl AllowRules {
                 let count = entries.iter().filter(|entry| entry.standing == standing).count();
                 if count > 0 {
                     let (path, verb) = (entries[0].path.display(), if count == 1 { "is" } else { "are" });
-                    warnings.push(format!("{count} of the rules that allow in {path} {verb} {what}"));
+                    warnings.push(format!("{count} of the allow rules in {path} {verb} {what}"));
                 }
             }
         }
@@ -253,7 +253,7 @@ impl Entry {
             (Standing::LeftOut, why) => unused(why.as_deref().unwrap_or_default()).with_remedy(own_rule),
             (Standing::Counts, _) if rules.is_empty() => used.with_reason("Drover does not ask about this anyway"),
             (Standing::Counts, _) if !has_sandbox && self.is_for_commands() => {
-                unused("it allows a command only in the sandbox, and there is none here").with_remedy(own_rule)
+                unused("it allows a command only in the sandbox, and there is no sandbox here").with_remedy(own_rule)
             }
             (Standing::Counts, Some(how)) => used.with_reason(format!("it is narrowed: {how}")),
             (Standing::Counts, None) => used,
@@ -293,9 +293,10 @@ fn translate_file(settings: &ClaudeSettings, folders: Folders, key: Option<&str>
                 Some(text) if list == DIRECTORIES => {
                     (format!("{DIRECTORIES}: {text}"), folders.translate_directory(text))
                 }
-                Some(text) if has_exception && (text.starts_with("Read(") || text.starts_with("Edit(")) => {
-                    (text.to_owned(), left_out("its file has an exception that begins with `!`, and Drover has none"))
-                }
+                Some(text) if has_exception && (text.starts_with("Read(") || text.starts_with("Edit(")) => (
+                    text.to_owned(),
+                    left_out("its file has an exception that begins with `!`, and Drover does not support exceptions"),
+                ),
                 Some(text) => (text.to_owned(), translate_claude_allow_rule(text, folders.cwd, &anchor)),
             });
         }
@@ -417,7 +418,7 @@ mod tests {
         assert_eq!(rules.rules().len(), MAX_RULES_IN_FILE);
         assert_eq!(
             rules.warnings(Mode::Auto),
-            [format!("1 of the rules that allow in {USERS} is left out; `drover doctor` says why")]
+            [format!("1 of the allow rules in {USERS} is left out; `drover doctor` says why")]
         );
     }
 }

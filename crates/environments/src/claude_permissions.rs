@@ -83,11 +83,12 @@ impl Permissions {
     /// Adds a rule that makes every call ask, and a warning. It is used when a file's own rules cannot be read.
     fn ask_about_everything(&mut self, file: &str, why: &str) {
         self.add(Rule::new(Verdict::Ask, Subject::Tool, "*"), format!("{file}, which cannot be read"));
-        self.warnings
-            .push(format!("the rules in {file} cannot be read, so every call asks until that is mended: {why}"));
+        self.warnings.push(format!(
+            "the rules in {file} cannot be read, so every call needs approval until the file is fixed: {why}"
+        ));
         let item =
             InventoryItem::unused(InventoryKind::Permission, "permissions", file, format!("it cannot be read: {why}"));
-        self.inventory.push(item.with_remedy("mend the file; until then every call asks"));
+        self.inventory.push(item.with_remedy("fix the file; until then every call needs approval"));
     }
 
     fn add(&mut self, rule: Rule, source: String) {
@@ -106,7 +107,7 @@ impl Permissions {
         for entry in present.iter().chain(removed) {
             let mut source = format!("{:.200} in {}", entry.text.trim(), entry.file.path.display());
             if !present.contains(entry) {
-                source += "; it has been taken out there, which counts from the next session";
+                source += "; it was removed from that file, which takes effect in the next session";
             }
             let Translation { rules, problem } = entry.translate(folders);
             let name = format!("{} {:.200}", entry.verdict, entry.text.trim());
@@ -114,7 +115,7 @@ impl Permissions {
             if let Some(mut problem) = problem {
                 let instead: Vec<_> = rules.iter().map(|rule| format!("`{rule}`")).collect();
                 if !instead.is_empty() {
-                    problem += &format!(". In its place: {}", instead.join(", "));
+                    problem += &format!(". Used instead: {}", instead.join(", "));
                 }
                 self.warnings.push(format!("the {} rule {source} cannot be translated: {problem}", entry.verdict));
                 item.in_use = false;

@@ -62,7 +62,10 @@ impl Forwards {
         };
         let mut open = self.open.lock();
         if open.len() >= MAX_FORWARDS {
-            return Err(Error::invalid("too_many_forwards", format!("{MAX_FORWARDS} ports are forwarded; close one")));
+            return Err(Error::invalid(
+                "too_many_forwards",
+                format!("{MAX_FORWARDS} ports are forwarded, which is the limit; close one first"),
+            ));
         }
         let task = AbortOnDropHandle::new(tokio::spawn(serve(listener, executor, id, port)));
         open.insert(forward.local_port, (forward.clone(), task));

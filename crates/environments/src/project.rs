@@ -109,7 +109,7 @@ impl Project {
         let invalid =
             |why: String| Error::invalid("bad_project_settings", format!("{}/{why}", layout.origin.display()));
         if gathered.is_truncated {
-            return Err(invalid(".claude and .drover hold too much".into()));
+            return Err(invalid(".claude and .drover are too large".into()));
         }
         let mut project = Self::default();
         let mut texts = BTreeMap::new();

@@ -85,7 +85,7 @@ pub fn select<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str, layo
             selection.rules.push(rule.clone());
         }
         if may_be_meant && (!holds || project_path.is_relative()) {
-            let effect = if holds { "holds wherever it might be meant" } else { "does not apply" };
+            let effect = if holds { "applies to every project that it might mean" } else { "does not apply" };
             selection.warnings.push(format!(
                 "the rule `{rule}` is for {project:?}, which is not a project's full path, so it {effect}; \
                  remove it, and add it again in the project with `drover policy {} --project`",

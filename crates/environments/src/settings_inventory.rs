@@ -38,7 +38,7 @@ impl Workspace {
             Err(error) => {
                 let item =
                     InventoryItem::unused(InventoryKind::Setting, "the project's files", origin.display(), error);
-                return vec![item.with_remedy("mend that, and run `drover policy trust`")];
+                return vec![item.with_remedy("fix that, then run `drover policy trust`")];
             }
         };
         let source = origin.join(".drover/config.toml");

@@ -16,10 +16,10 @@ const MODE: &str = "set `mode` in Drover's config.toml, or pass --mode";
 const MODEL: &str = "set `model` in Drover's config.toml, or pass --model";
 const EFFORT: &str = "choose it for a session, as with /effort in the terminal app";
 const PROVIDER: &str = "declare the provider under [providers] in Drover's config.toml";
-const INSTRUCTIONS: &str = "say it in AGENTS.md or CLAUDE.md";
+const INSTRUCTIONS: &str = "write it in AGENTS.md or CLAUDE.md";
 const CONTEXT: &str = "set `context_window` under [models] in Drover's config.toml";
-const SANDBOX: &str = "Drover has its own sandbox; open or close paths and hosts with `drover policy`";
-const MEMORY: &str = "keep what is to be remembered in AGENTS.md or CLAUDE.md";
+const SANDBOX: &str = "Drover has its own sandbox; allow or deny paths and hosts with `drover policy`";
+const MEMORY: &str = "write what the agent should remember in AGENTS.md or CLAUDE.md";
 const NO_EQUIVALENT: &str = "";
 
 /// Keys, with what to use in their place. A dot leads into a table.
@@ -30,9 +30,9 @@ const CLAUDE_KEYS: &Table = &[
     (&["permissions.defaultMode", "permissions.disableBypassPermissionsMode", "permissions.disableAutoMode",
        "disableAutoMode", "autoMode", "useAutoModeDuringPlan"], MODE),
     (&["permissions.blockReadsOutsideWorkingDirectories"], "use the mode `ask`, or `drover policy deny read PATH`"),
-    (&["permissions.blockWritesOutsideWorkingDirectories"], "such a write asks; refuse it with `drover policy deny write PATH`"),
+    (&["permissions.blockWritesOutsideWorkingDirectories"], "such a write needs approval; to deny it, run `drover policy deny write PATH`"),
     (&["permissions.denyInsteadOfPrompting", "askUserQuestionTimeout", "dialogExpiry"], "set [deadlines] in Drover's config.toml"),
-    (&["permissions.webFetchAllowRulesSkipAsk"], "a rule that asks always wins; name the hosts that are to ask"),
+    (&["permissions.webFetchAllowRulesSkipAsk"], "an ask rule always wins; name the hosts that should need approval"),
     (&["model", "availableModels", "enforceAvailableModels", "deniedModels", "modelOverrides", "modelSettings"], MODEL),
     (&["fallbackModel"], "list the models in order under [aliases] in Drover's config.toml"),
     (&["effortLevel", "lockedEffortLevel", "maxEffortLevel", "alwaysThinkingEnabled"], EFFORT),
@@ -58,7 +58,7 @@ const CLAUDE_KEYS: &Table = &[
 const CODEX_KEYS: &Table = &[
     (&["approval_policy", "approvals_reviewer", "sandbox_mode"], MODE),
     (&["sandbox_workspace_write", "default_permissions", "permissions"], SANDBOX),
-    (&["shell_environment_policy"], "commands get your variables but for secrets; name those in `sandbox.pass_env`"),
+    (&["shell_environment_policy"], "commands get all your variables except secrets; to pass a secret, name it in `sandbox.pass_env`"),
     (&["model", "review_model", "profile", "model_catalog_json"], MODEL),
     (&["model_provider", "model_providers", "openai_base_url", "oss_provider"], PROVIDER),
     (&["model_reasoning_effort", "plan_mode_reasoning_effort"], EFFORT),
@@ -124,7 +124,7 @@ pub(crate) async fn of_codex(
 
 fn rules_item(path: &Path, is_users: bool) -> InventoryItem {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let exception = if is_users { "; what they forbid holds only for `--agent codex` under its own login" } else { "" };
+    let exception = if is_users { "; what they forbid applies only to `--agent codex` with its own login" } else { "" };
     InventoryItem::unused(
         InventoryKind::Permission,
         name,
@@ -143,8 +143,8 @@ fn items(table: &Table, document: &Value, path: &Path, own_agent: Option<&str>) 
         let is_set = |key: &&&str| key.split('.').try_fold(document, field).is_some_and(|value| !value.is_null());
         for key in keys.iter().filter(is_set) {
             let reason = match own_agent {
-                Some(agent) if !is_overridden(key) => format!("only `--agent {agent}` under its own login reads it"),
-                _ => "Drover does not follow it".to_owned(),
+                Some(agent) if !is_overridden(key) => format!("only `--agent {agent}` with its own login reads it"),
+                _ => "Drover does not apply it".to_owned(),
             };
             let item = InventoryItem::unused(InventoryKind::Setting, key, path.display(), reason);
             items.push(if *instead == NO_EQUIVALENT { item } else { item.with_remedy(instead) });

@@ -206,7 +206,10 @@ impl Workspace {
         let lacking = guarded.iter().map(|path| path.to_string_lossy().into_owned()).collect();
         for found in settings {
             if guarded.contains(&found.file.path) {
-                permissions.guard(&found.resolved_path, "a trusted rule has left this file; run `drover policy trust`");
+                permissions.guard(
+                    &found.resolved_path,
+                    "a trusted rule was removed from this file; run `drover policy trust`",
+                );
             } else if blocks_outside(found) {
                 permissions.guard(&found.resolved_path, "a file with Claude Code's rules");
             }
@@ -263,7 +266,7 @@ impl Workspace {
             policy_context
                 .rules
                 .push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
-            info.warnings.push(format!("{why}, so every command asks; name their folders instead"));
+            info.warnings.push(format!("{why}, so every command needs approval; name their folders instead"));
         }
         Ok(())
     }

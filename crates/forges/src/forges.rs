@@ -54,7 +54,7 @@ impl Forges {
         let denied = |reason: String| Error::Denied(format!("cannot use {path} on the forge {name:?}: {reason}"));
         let Some(forge) = Self::settings(settings, name) else {
             return Err(denied(match settings.load_error_at(&["forges", name]) {
-                Some(problem) => format!("its settings must be mended: {problem}"),
+                Some(problem) => format!("its settings must be fixed: {problem}"),
                 None => format!("config.toml has no [forges.{name}]; add it"),
             }));
         };

@@ -56,8 +56,9 @@ impl Logins {
         let value = match last.as_ref().filter(|printed| printed.at.elapsed() < MAX_AGE) {
             Some(printed) => printed.token.clone(),
             None => {
-                let path = find_program(program)
-                    .ok_or_else(|| format!("it has no token, and {program} is in no system folder; {renewal}"))?;
+                let path = find_program(program).ok_or_else(|| {
+                    format!("it has no token, and {program} was not found in a system folder; {renewal}")
+                })?;
                 let token = run(&path, arguments, settings)
                     .await
                     .ok_or_else(|| format!("it has no token, and {program} has no stored login; {renewal}"))?;

@@ -122,5 +122,5 @@ fn join(base_url: &str, segments: &[&str]) -> Result<String, Error> {
 }
 
 fn invalid_address(base_url: &str) -> Error {
-    Error::invalid(format!("no request can be made from {base_url}; check the provider's base_url"))
+    Error::invalid(format!("cannot build a request from {base_url}; check the provider's base_url"))
 }

@@ -233,8 +233,7 @@ impl Decoder {
         let draft = &mut self.draft;
         if self.count_only {
             let count = data.get("input_tokens").or(data.get("totalTokens")).as_count();
-            draft.usage.input =
-                count.ok_or_else(|| Error::transient("the provider's reply holds no count of tokens"))?;
+            draft.usage.input = count.ok_or_else(|| Error::transient("the provider's reply has no token count"))?;
             draft.done = true;
             return Ok(());
         }

@@ -43,8 +43,8 @@ impl Target {
         let provider = &self.provider;
         let dialect = self.dialect.name();
         let message = format!(
-            "{what} cannot be translated for provider \"{provider}\", which speaks {dialect}; \
-             leave it out, or use a provider that takes it"
+            "{what} cannot be translated for provider \"{provider}\", which uses the API {dialect}; leave it out, or \
+             use a provider that supports it"
         );
         Error { is_untranslatable: true, ..Error::invalid(message) }
     }

@@ -117,7 +117,8 @@ impl Http {
             let address =
                 address.strip_prefix("socks://").map_or_else(|| address.clone(), |at| format!("socks5h://{at}"));
             // The address may hold a password, so no error repeats it.
-            let proxy = Proxy::all(address).map_err(|_| Error::invalid(format!("{name} is not a proxy's address")))?;
+            let proxy =
+                Proxy::all(address).map_err(|_| Error::invalid(format!("{name} is not a valid proxy address")))?;
             builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&self.unproxied)));
         }
         if !secure && !scheme.proxy.as_ref().is_some_and(|(_, address)| address.starts_with("https:")) {
@@ -198,14 +199,14 @@ fn insert_key(headers: &mut HeaderMap, names: &[&str], key: &str) -> Result<(), 
     for &name in names {
         let scheme = if name == "authorization" { "Bearer " } else { "" };
         insert_secret(headers, name, &[scheme, key.trim()].concat())
-            .map_err(|_| Error::new(Kind::BadKey, "the provider's key holds a control character; set it again"))?;
+            .map_err(|_| Error::new(Kind::BadKey, "the provider's key contains a control character; set it again"))?;
     }
     Ok(())
 }
 
 fn insert_secret(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), Error> {
     let (Ok(header), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
-        return Err(Error::new(Kind::BadKey, format!("the header {name} holds a control character; set it again")));
+        return Err(Error::new(Kind::BadKey, format!("the header {name} contains a control character; set it again")));
     };
     value.set_sensitive(true);
     headers.insert(header, value);
@@ -219,15 +220,15 @@ pub(crate) fn connection_error(provider: &Provider, error: reqwest::Error) -> Er
     let cause = root_cause(&error);
     if is_certificate_error(&error) {
         let message = format!(
-            "the certificate of {url} is not trusted ({cause}); if your company has an authority of its own, name its \
-             PEM file in NODE_EXTRA_CA_CERTS and start the server again (`drover stop`)"
+            "the certificate of {url} is not trusted ({cause}); if your company has its own certificate authority, \
+             name its PEM file in NODE_EXTRA_CA_CERTS and start the server again (`drover stop`)"
         );
         return Error { is_untrusted: true, ..Error::invalid(message) };
     }
     Error::transient(if error.is_connect() {
-        format!("cannot connect to {url}: {cause}; check that it is running, and the provider's base_url")
+        format!("cannot connect to {url}: {cause}; check that it is running, and check the provider's base_url")
     } else {
-        format!("the connection to {url} broke: {cause}")
+        format!("the connection to {url} was lost: {cause}")
     })
 }
 

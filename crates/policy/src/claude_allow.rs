@@ -36,7 +36,8 @@ pub fn translate_claude_allow_rule(text: &str, working: &Path, settings: &Path) 
 /// Translates an entry of `permissions.additionalDirectories`. No checkpoint covers such a folder, so a change there asks.
 pub fn translate_claude_directory(written: &str, working: &Path) -> Translation {
     let path = if Path::new(written).starts_with("~") { written.into() } else { normalize(&working.join(written)) };
-    let how = "the folder is only read unasked; pass --add-dir to make it a part of the workspace";
+    let how =
+        "the folder can be read without approval, but not changed; pass --add-dir to make it part of the workspace";
     let translation = narrowed(Subject::Read, &[&pattern_of_path(&path)], how);
     match translation.rules.iter().try_for_each(check) {
         Ok(()) => translation,
@@ -65,7 +66,7 @@ fn narrowed(subject: Subject, patterns: &[&str], how: &str) -> Translation {
 }
 
 fn translate(rule: &ClaudeRule, working: &Path, settings: &Path) -> Result<Translation, String> {
-    let in_workspace = "it holds only in the workspace";
+    let in_workspace = "it applies only in the workspace";
     Ok(match (rule.tool.as_str(), rule.specifier.as_deref()) {
         ("Bash", None) => exact(Subject::Tool, &["shell"]),
         ("Bash", Some(command)) => translate_command(command)?,
@@ -77,10 +78,10 @@ fn translate(rule: &ClaudeRule, working: &Path, settings: &Path) -> Result<Trans
         ("Grep", None) => narrowed(Subject::Tool, &["grep"], in_workspace),
         ("Glob", None) => narrowed(Subject::Tool, &["glob"], in_workspace),
         ("Write" | "MultiEdit" | "NotebookEdit", Some(_)) => {
-            return Err("Claude Code does not consult it either; write it as Edit(path)".to_owned());
+            return Err("Claude Code ignores it too; write it as Edit(path)".to_owned());
         }
         ("Grep" | "Glob", Some(_)) => {
-            return Err("Claude Code does not consult it either; write it as Read(path)".to_owned());
+            return Err("Claude Code ignores it too; write it as Read(path)".to_owned());
         }
         ("WebFetch", None) => exact(Subject::Tool, &["fetch"]),
         ("WebFetch", Some(specifier)) => exact(Subject::Host, &[host_pattern(specifier)?]),
@@ -88,7 +89,7 @@ fn translate(rule: &ClaudeRule, working: &Path, settings: &Path) -> Result<Trans
         (tool, _) if TOOLS_THAT_NEVER_ASK.contains(&tool) => exact(Subject::Tool, &[]),
         (tool, None) if tool.starts_with("mcp__") => translate_mcp(tool)?,
         (tool, _) if tool.contains('*') => {
-            return Err("Claude Code takes no wildcard there in a rule that allows".to_owned());
+            return Err("Claude Code does not support a wildcard there in an allow rule".to_owned());
         }
         (tool, None) => return Err(format!("Drover has no tool like {tool}")),
         (tool, Some(_)) => return Err(format!("Drover's rules cannot tell one call of {tool} from another")),
@@ -106,7 +107,7 @@ fn translate_command(specifier: &str) -> Result<Translation, String> {
     // Parsing drops a comment or a redirection, which would leave a `*` before it at the end.
     let may_lose_its_end = pattern.contains('*') && pattern.contains(['#', '<', '>', '&', ';']);
     let words = shell::words(&pattern).filter(|words| !words.is_empty() && !may_lose_its_end);
-    let words = words.ok_or("it is not the plain words of one command")?;
+    let words = words.ok_or("it is not a single command in plain words")?;
     let wildcards = pattern.matches('*').count();
     // In Claude Code the quotes around a `*` are a part of what must match.
     if words.last().is_some_and(|word| word == "*") && !pattern.ends_with('*') {
@@ -120,14 +121,14 @@ fn translate_command(specifier: &str) -> Result<Translation, String> {
     if wildcards == 1 && specifier.ends_with('*') {
         return Ok(exact(Subject::Command, &[&pattern]));
     }
-    let how = "a `*` before its end stands for only one word, or for the start or the end of one";
+    let how = "a `*` that is not at the end matches only one word, or the start or end of one";
     Ok(narrowed(Subject::Command, &[&pattern], how))
 }
 
 fn host_pattern(specifier: &str) -> Result<&str, String> {
     let host = specifier.strip_prefix("domain:").ok_or("it is not written as WebFetch(domain:HOST)")?.trim();
     if host != "*" && host.strip_prefix("*.").unwrap_or(host).contains('*') {
-        return Err("Drover's rules take a wildcard only before a domain, as in *.example.com".to_owned());
+        return Err("Drover's rules support a wildcard only before a domain, as in *.example.com".to_owned());
     }
     Ok(host)
 }
@@ -136,15 +137,15 @@ fn translate_mcp(name: &str) -> Result<Translation, String> {
     let rest = name.trim_start_matches("mcp__");
     let (server, tool) = rest.split_once("__").unwrap_or((rest, "*"));
     if server.is_empty() || server.contains('*') {
-        return Err("Claude Code takes no wildcard for the server in a rule that allows".to_owned());
+        return Err("Claude Code does not support a wildcard for the server in an allow rule".to_owned());
     }
     if tool.strip_suffix('*').unwrap_or(tool).contains('*') {
-        return Err("Drover's rules take a wildcard only at the end of a tool's name".to_owned());
+        return Err("Drover's rules support a wildcard only at the end of a tool's name".to_owned());
     }
     let pattern = format!("mcp__{server}__{tool}");
     // Without its plugin's name, the rule could cover another server.
     if server.starts_with("plugin_") {
-        let how = "it holds only for Claude Code's own plugins, since Drover names a server without its plugin";
+        let how = "it applies only to Claude Code's own plugins because Drover names a server without its plugin";
         return Ok(narrowed(Subject::Tool, &[&pattern], how));
     }
     Ok(exact(Subject::Tool, &[&pattern]))
@@ -153,7 +154,7 @@ fn translate_mcp(name: &str) -> Result<Translation, String> {
 /// Drover's pattern for a path in gitignore's syntax.
 fn path_pattern(written: &str, working: &Path, settings: &Path) -> Result<String, String> {
     if written.starts_with('!') {
-        return Err("Drover has no exceptions to rules".to_owned());
+        return Err("Drover does not support exceptions to rules".to_owned());
     }
     let anchors = [("//", Path::new("/")), ("~/", Path::new("~")), ("/", settings), ("./", working)];
     let anchored = anchors.iter().find_map(|(start, folder)| Some((*folder, written.strip_prefix(start)?)));

@@ -164,7 +164,9 @@ impl ClaudeRule {
         match (self.path_subject(), parameter) {
             (Some(_), _) if specifier.starts_with('!') => Translation {
                 rules: Vec::new(),
-                problem: Some("Drover has no exceptions to rules, so the rules before it hold in full".to_owned()),
+                problem: Some(
+                    "Drover does not support exceptions to rules, so the rules before it apply in full".to_owned(),
+                ),
             },
             (Some(subject), Some(("file_path" | "notebook_path" | "path", path))) => {
                 exact(subject, path_patterns(path, bases))
@@ -180,7 +182,7 @@ impl ClaudeRule {
                 Some(pattern) => exact(Subject::Command, vec![pattern]),
                 None => Translation {
                     rules: vec![ask_about_part(specifier)],
-                    problem: Some("it is not the plain words of one command".to_owned()),
+                    problem: Some("it is not a single command in plain words".to_owned()),
                 },
             },
             (None, _) => self.ask_instead(format!("Drover's rules cannot tell one call of {} from another", self.tool)),

@@ -183,7 +183,7 @@ impl<'a> Judge<'a> {
                 (rule.verdict, format!("the rule `{rule}` ({source})"))
             }
             (Some(rule), _) => (rule.verdict, format!("the rule `{rule}`")),
-            (None, (Allow | Ask, _)) if is_full => (Allow, "in full mode nothing asks".to_owned()),
+            (None, (Allow | Ask, _)) if is_full => (Allow, "full mode does not ask for approval".to_owned()),
             (None, (verdict, reason)) => (verdict, reason.to_owned()),
         };
         if verdict == Ask {
@@ -238,7 +238,7 @@ impl<'a> Judge<'a> {
             self.add_finding(
                 "change files".to_owned(),
                 None,
-                (Ask, "the turn has no checkpoint to undo it with"),
+                (Ask, "the turn has no checkpoint, so this could not be undone"),
                 None,
             );
         }
@@ -278,7 +278,7 @@ impl<'a> Judge<'a> {
             Action::Manage(what) => self.add_finding(
                 what.clone(),
                 None,
-                self.deny_if_read_only(self.ask_unless_tool_allowed("it changes Drover's set-up")),
+                self.deny_if_read_only(self.ask_unless_tool_allowed("it changes Drover's configuration")),
                 None,
             ),
         }
@@ -300,7 +300,7 @@ impl<'a> Judge<'a> {
         let by_default = if is_public(address) || rule.is_some() {
             (Allow, "the address is public")
         } else {
-            (Deny, "the address is private, and takes a rule that names its host: `drover policy allow host NAME`")
+            (Deny, "the address is private, and requires a rule that names its host: `drover policy allow host NAME`")
         };
         self.add_finding(format!("address {spelled}"), rule, by_default, None);
     }
@@ -339,7 +339,10 @@ impl<'a> Judge<'a> {
                     !is_claude_allow(matcher.rule) && matcher.matches_path(path) && matcher.paths.iter().any(is_special)
                 })
             });
-            (Ask, if is_guarded { "it can make git or Drover run something later" } else { "it may hold credentials" })
+            (
+                Ask,
+                if is_guarded { "it can make git or Drover run something later" } else { "it may contain credentials" },
+            )
         } else {
             match (policy_context.is_in_workspace(path), writes, policy_context.mode) {
                 (true, true, Mode::Ask) if !path.starts_with(&policy_context.temp) => {
@@ -379,7 +382,7 @@ impl<'a> Judge<'a> {
                 (false, _) => self.deny_if_read_only(self.ask_unless_tool_allowed("it cannot be analysed")),
             };
             self.add_finding(
-                format!("a command that cannot be analysed, since {why}"),
+                format!("a command that cannot be analysed because {why}"),
                 self.strongest_rule(Subject::Command, |matcher| matcher.matches_any_command()),
                 by_default,
                 None,

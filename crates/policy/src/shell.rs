@@ -147,7 +147,7 @@ impl Analysis {
             return self.mark_unclear("it is too long or too deeply nested");
         }
         if may_have_empty_tag(script) {
-            return self.mark_unclear("no word follows a << in it");
+            return self.mark_unclear("it has a << with no word after it");
         }
         self.depth += 1;
         match parse_catching_panics(|| Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program()) {
@@ -190,10 +190,12 @@ impl Analysis {
                             self.visit_list(list);
                         }
                     }
-                    _ => self.mark_unclear("it computes what to run"),
+                    _ => self.mark_unclear("the program to run is only known when it runs"),
                 }
             }
-            ast::Command::Function(_) | ast::Command::ExtendedTest(..) => self.mark_unclear("it computes what to run"),
+            ast::Command::Function(_) | ast::Command::ExtendedTest(..) => {
+                self.mark_unclear("the program to run is only known when it runs")
+            }
         }
     }
 
@@ -253,7 +255,7 @@ impl Analysis {
             IoRedirect::HereDocument(_, document)
                 if document.requires_expansion && document.doc.value.contains(['$', '`']) =>
             {
-                return self.mark_unclear("it expands a document");
+                return self.mark_unclear("it expands a here-document");
             }
             IoRedirect::HereDocument(..) => return,
         };

@@ -10,7 +10,7 @@ use crate::{
     Attention, ChangeStatus, CheckWarning, ConflictingChange, ForgeRepository, MessageId, Timestamp, WorktreeClosed,
 };
 
-/// What a look at a worktree has found.
+/// The result of inspecting a worktree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Inspection {
@@ -27,7 +27,7 @@ pub struct Inspection {
     pub warnings: Vec<CheckWarning>,
 }
 
-/// The worktree has been looked at. It has an `inspection`, or else an `error`.
+/// The worktree was inspected. The event has either an `inspection` or an `error`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChangeInspected {
@@ -36,7 +36,7 @@ pub struct ChangeInspected {
     pub error: Option<String>,
 }
 
-/// Something has been asked for a change.
+/// An action was requested for a change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChangeRequested {
@@ -51,11 +51,11 @@ pub enum ChangeRequest {
     Merge { force: bool },
     /// The setting `auto_merge` wants its pull request merged.
     AutoMerge,
-    /// Open or update its pull request, and go on with one that waits for a person.
+    /// Open or update its pull request, and continue with one that waits for a person.
     PullRequest { force: bool },
     /// Run its check again.
     Check,
-    /// A person has taken back this file, or a part of it.
+    /// A person reverted this file, or a part of it.
     Revert { path: String },
 }
 
@@ -72,7 +72,7 @@ pub struct ActionStarted {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ChangeAction {
-    /// Commit what the worktree holds. Without `force`, a surprise such as a huge file is refused.
+    /// Commit the worktree's files. Without `force`, unexpected content such as a huge file is refused.
     Commit { force: bool },
     /// Merge other commits into the worktree.
     Update { source: UpdateSource },
@@ -108,7 +108,7 @@ pub enum UpdateSource {
     ForgeBase,
     /// Nothing is merged. It only finds out whether the base branch on the forge conflicts.
     ForgeBaseConflicts,
-    /// The change's own branch on the forge, to which somebody else has committed.
+    /// The change's own branch on the forge, to which someone else has committed.
     ForgeBranch,
 }
 
@@ -117,7 +117,7 @@ pub enum UpdateSource {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ActionFinished {
     pub outcome: ActionOutcome,
-    /// After a failure that may pass: when Drover goes on.
+    /// After a temporary failure: when Drover tries again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
 }
@@ -126,7 +126,7 @@ pub struct ActionFinished {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ActionOutcome {
-    /// For the actions that have nothing more to say.
+    /// For actions that have no other result.
     Done,
     /// After a commit or an update: the worktree as it is now.
     Changed {
@@ -138,20 +138,20 @@ pub enum ActionOutcome {
         paths: Vec<String>,
         commit: Option<String>,
     },
-    /// Nothing has landed, since the base has moved on or conflicts.
+    /// Nothing was merged, because the base has new commits or conflicts.
     Behind,
     /// It has been merged, in the user's repository or on the forge.
     Landed {
         closed: WorktreeClosed,
     },
-    /// The worktree has gone. `kept_on` is the branch that keeps its unpublished work, if it had any.
+    /// The worktree was removed. `kept_on` is the branch that keeps its unpublished work, if it had any.
     Removed {
         kept_on: Option<String>,
     },
     Pushed {
         repository: ForgeRepository,
     },
-    /// Nothing was pushed, since the branch stands at somebody else's commit.
+    /// Nothing was pushed, because the branch is at someone else's commit.
     Overtaken {
         head: String,
     },
@@ -161,7 +161,8 @@ pub enum ActionOutcome {
         url: String,
         draft: bool,
     },
-    /// It may pass by itself, or once a token has been mended. `wait_seconds` is what a rate limit has asked for.
+    /// A failure that may be temporary, or may need a new token. `wait_seconds` is the delay that a rate limit asked
+    /// for.
     Unavailable {
         error: String,
         needs_person: bool,
@@ -201,7 +202,7 @@ pub struct ChangePaused {
 pub struct PullRequestObserved {
     /// Null if there is an `error`.
     pub view: Option<PullRequestView>,
-    /// What people who may write to the repository have said, and the session has not yet heard.
+    /// New comments and reviews from people with write access to the repository.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub feedback: Vec<Feedback>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -229,7 +230,7 @@ pub struct PullRequestView {
     pub approvals: u32,
     /// Whether one of them asks for changes.
     pub changes_requested: bool,
-    /// Whether the settings have Drover merge it once all is well.
+    /// Whether the settings tell Drover to merge it automatically once it is ready.
     pub auto_merge: bool,
 }
 
@@ -281,7 +282,7 @@ pub struct Feedback {
     pub line: Option<u32>,
 }
 
-/// The change goes back to the agent. The message with this id follows, and says what to mend.
+/// The change goes back to the agent. The message with this id follows, and says what to fix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChangeSentBack {
@@ -291,7 +292,7 @@ pub struct ChangeSentBack {
     /// The ids of the feedback that it is to answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub feedback: Vec<String>,
-    /// The names of the forge's checks that it is to mend.
+    /// The names of the forge's checks that it is to fix.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<String>,
 }
@@ -303,7 +304,7 @@ pub struct ChangeOverlapped {
     pub overlaps: Vec<ConflictingChange>,
 }
 
-/// The change has come to rest, and a person may want to know. Notifications and chat follow this event.
+/// Work on the change has stopped, and a person may want to know. Notifications and chat follow this event.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChangeSettled {
@@ -327,7 +328,7 @@ pub struct ChangeEnded {
     pub on_forge: bool,
 }
 
-/// A command that is all that a turn runs. No agent works in such a turn.
+/// A command that a turn runs instead of an agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]

@@ -11,8 +11,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{SessionId, Timestamp, Usage};
 
-/// `GET /changes` gives a page of these, the most recently changed first. `POST /changes/{id}/merge`, `/pull_request`
-/// and `/check` each give 202 and the change, and the work goes on in the background.
+/// `GET /changes` returns a page of these, the most recently changed first. `POST /changes/{id}/merge`, `/pull_request`
+/// and `/check` each return 202 and the change, and the work continues in the background.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorktreeChange {
@@ -46,7 +46,7 @@ pub struct WorktreeChange {
     pub warnings: Vec<CheckWarning>,
     /// Why a merge needs `force`.
     pub blockers: Vec<String>,
-    /// Why Drover cannot go on without a person.
+    /// Why Drover cannot continue without a person.
     pub attention: Option<Attention>,
     /// The other open changes that it conflicts with.
     pub overlaps: Vec<ConflictingChange>,
@@ -67,7 +67,7 @@ pub struct WorktreeChange {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeStatus {
-    /// The agent is at work, or Drover is checking, merging or publishing it.
+    /// The agent is working, or Drover is checking, merging or publishing it.
     #[default]
     Working,
     Ready,
@@ -77,7 +77,7 @@ pub enum ChangeStatus {
     InReview,
     Merged,
     Discarded,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -130,7 +130,7 @@ pub struct ReviewResult {
     pub findings: String,
 }
 
-/// Something in a change that makes a passing check worth less.
+/// Something in a change that makes a passing check less reliable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct CheckWarning {
@@ -150,7 +150,7 @@ pub enum CheckWarningKind {
     TestWeakened,
     /// A script or a setting that the check runs has changed.
     CheckChanged,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -171,17 +171,17 @@ pub struct Attention {
 pub enum AttentionKind {
     /// The forge or the machine cannot be reached, or the token is refused. Drover keeps trying.
     Unreachable,
-    /// Something was refused, such as a push. Drover does not try again unasked.
+    /// Something was refused, such as a push. Drover does not try again until a person asks.
     Refused,
-    /// A merge was given up.
+    /// A merge was abandoned.
     NotMerged,
-    /// Somebody else has committed to the pull request's branch.
+    /// Someone else has committed to the pull request's branch.
     OtherCommit,
     /// The base branch fails the same check.
     BaseFails,
-    /// The agent has not mended a failure, or has used up its rounds.
+    /// The agent has not fixed a failure, or has used up its rounds.
     NotMended,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -200,7 +200,7 @@ pub struct ConflictingChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct QueuedMerge {
-    /// Names the queue. Changes with the same name land in turn.
+    /// The queue's name. Changes in the same queue are merged one at a time.
     pub queue: String,
     pub stage: MergeStage,
     /// When it joined the queue, or joined it again.
@@ -217,9 +217,9 @@ pub enum MergeStage {
     Waiting,
     /// It is being brought up to date, checked and merged.
     Landing,
-    /// It has gone back to the agent, and holds up no other.
+    /// It was sent back to the agent, and does not block other changes.
     Mending,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -308,26 +308,26 @@ pub struct ChangeQuery {
     pub needs_person: Option<bool>,
     /// With `false`, the worktrees are not looked at again, so an edit that was made by hand may not show yet.
     pub refresh: Option<bool>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
     pub limit: Option<u32>,
 }
 
-/// The body of `POST /changes/{id}/pull_request`. It opens or updates the pull request, and has Drover go on with one
-/// that waits for a person.
+/// The body of `POST /changes/{id}/pull_request`. It opens or updates the pull request, and has Drover continue with
+/// one that waits for a person.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewPullRequest {
-    /// Publishes in spite of a surprise, such as a huge file or commits of the base that the forge lacks.
+    /// Publishes despite warnings, such as a huge file or commits of the base branch that are not on the forge.
     pub force: bool,
     /// The `tree` of the change or the diff that was on screen. If the files have changed since, the answer is 409.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tree: Option<String>,
 }
 
-/// The body of `POST /changes/{id}/revert`, which gives the change. It makes a file, or a part of it, as it is on the
-/// base.
+/// The body of `POST /changes/{id}/revert`, which returns the change. It restores a file, or a part of it, to its
+/// version on the base.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]

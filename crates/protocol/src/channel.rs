@@ -18,7 +18,8 @@ pub enum Category {
     /// A turn has completed.
     Finished,
     Failed,
-    /// A session has reached a budget or a limit and asks whether to go on, or the gateway refuses calls for a budget.
+    /// A session has reached a budget or a limit and asks whether to continue, or the gateway refuses calls for a
+    /// budget.
     BudgetReached,
     EnvironmentDown,
     /// A turn waits for a model's provider, which is down or has put a limit on requests.
@@ -27,7 +28,7 @@ pub enum Category {
     ScheduleFailed,
     /// A test of the channel, which someone has asked for.
     Test,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -53,7 +54,7 @@ pub struct Notification {
     pub at: Timestamp,
 }
 
-/// One notification on its way through one channel. `GET /deliveries` gives a page of them, the latest first.
+/// One notification on its way through one channel. `GET /deliveries` returns a page of them, the latest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Delivery {
@@ -77,13 +78,13 @@ pub struct Delivery {
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryStatus {
     Pending,
-    /// The other end has accepted it.
+    /// The receiver accepted it.
     Sent,
     /// It is not tried again.
     Failed,
     /// Its interaction was answered first, or its category muted.
     Dropped,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -100,7 +101,7 @@ impl std::fmt::Display for DeliveryStatus {
 #[into_params(parameter_in = Query)]
 pub struct DeliveryQuery {
     pub channel: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
     pub limit: Option<u32>,
 }
@@ -120,7 +121,7 @@ pub struct Channel {
     pub preferences: Option<Preferences>,
 }
 
-/// The body of `PUT /channels/{name}/preferences`, which gives the [`Channel`].
+/// The body of `PUT /channels/{name}/preferences`, which returns the [`Channel`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
@@ -131,7 +132,8 @@ pub struct Preferences {
     pub quiet: Option<QuietHours>,
 }
 
-/// The body of `PATCH /channels/{name}/preferences`, which gives the [`Channel`]. What it does not name stays as it is.
+/// The body of `PATCH /channels/{name}/preferences`, which returns the [`Channel`]. What it does not name stays as it
+/// is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -211,7 +213,7 @@ pub struct WatchFailed {
     pub text: String,
 }
 
-/// The gateway has begun to refuse calls. A session that reaches a budget asks a person instead.
+/// The gateway has started to refuse calls. A session that reaches a budget asks a person instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct BudgetReached {

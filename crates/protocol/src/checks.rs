@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 
 use crate::{CallId, InteractionOpened, Timestamp, ToolCall};
 
-/// A call that no model has made. It goes through the policy as any other, and stays out of the conversation.
+/// A call that Drover made, not a model. The policy applies to it as to any other call, and it is not part of the
+/// conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct CallMade {

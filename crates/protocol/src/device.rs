@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{DeviceId, Hidden, Timestamp};
 
-/// What a device may do. Each may do all that those before it may.
+/// What a device may do. Each role includes the permissions of the roles before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -20,7 +20,7 @@ pub enum DeviceRole {
     Approver,
     /// May use every route.
     Owner,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -44,7 +44,7 @@ pub struct Device {
     pub seen_at: Timestamp,
 }
 
-/// The body of `POST /pairing-codes`, which gives 201 and a [`PairingCode`].
+/// The body of `POST /pairing-codes`, which returns 201 and a [`PairingCode`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -54,7 +54,7 @@ pub struct NewPairingCode {
     pub link_only: bool,
 }
 
-/// A code that lets one device in, by either its digits or its link.
+/// A code that pairs one device, through either its digits or its link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PairingCode {
@@ -75,7 +75,7 @@ pub struct NewDevice {
     /// The digits, or the secret that ends a link.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<Hidden>,
-    /// The server's password, which gives the device the role `owner`.
+    /// The server's password, which returns the device the role `owner`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password: Option<Hidden>,
 }
@@ -93,7 +93,7 @@ pub struct IssuedDevice {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SignedIn {
     pub device: Device,
-    /// The cookie counts only with this in the header `Drover-Proof`.
+    /// The cookie is accepted only with this value in the header `Drover-Proof`.
     pub proof: Hidden,
 }
 

@@ -56,7 +56,7 @@ pub struct NewEnvironment {
     pub binary: Option<String>,
 }
 
-/// `GET /environments/{id}/logs` gives a page of these: the latest attempts to connect, and what their programs said.
+/// `GET /environments/{id}/logs` returns a page of these: the latest attempts to connect, and what their programs said.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct LogLine {
@@ -79,7 +79,7 @@ impl Folder {
     }
 }
 
-/// The body of `POST /sessions/{id}/forwards`, which gives 201 and a [`Forward`].
+/// The body of `POST /sessions/{id}/forwards`, which returns 201 and a [`Forward`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]

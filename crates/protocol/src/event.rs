@@ -168,7 +168,7 @@ events! {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct EventRemoved {}
 
-/// Stands in for a stored event that cannot be read, so that it holds up no reader of the feed.
+/// Replaces a stored event that cannot be read, so that readers of the feed are not blocked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct EventDamaged {

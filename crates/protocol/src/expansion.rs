@@ -18,7 +18,7 @@ pub struct Expansion {
     pub files: Vec<FileMention>,
     /// If it runs in a child, that child's role.
     pub fork: Option<String>,
-    /// They hold for that child, or else for the rest of the turn.
+    /// They apply to that child, or else to the rest of the turn.
     pub settings: SkillSettings,
 }
 
@@ -62,7 +62,7 @@ pub struct FileMention {
     pub limit: Option<u32>,
 }
 
-/// A call of the `skill` tool waits for an expansion, which gives it its result.
+/// A call of the `skill` tool waits for an expansion, which returns it its result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ExpansionStarted {

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::Hidden;
 
-/// The state of a process or a connection that Drover keeps going.
+/// The state of a process or a connection that Drover keeps running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -24,7 +24,7 @@ pub enum Health {
     Degraded,
     /// It is tried again, less and less often.
     Failed,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -36,7 +36,7 @@ impl std::fmt::Display for Health {
     }
 }
 
-/// An MCP server. `GET /mcp` starts those that are idle, and gives a page of them. `GET /mcp/{name}/logs` gives one's
+/// An MCP server. `GET /mcp` starts those that are idle, and gives a page of them. `GET /mcp/{name}/logs` returns one's
 /// log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
@@ -46,7 +46,7 @@ pub struct McpServer {
     pub source: String,
     pub status: Health,
     pub error: Option<String>,
-    /// Whether it has asked for an OAuth login, which `POST /mcp/{name}/login` begins.
+    /// Whether it has asked for an OAuth login, which `POST /mcp/{name}/login` starts.
     pub needs_login: bool,
     /// Its tools, by the names that the model sees.
     pub tools: Vec<String>,
@@ -69,7 +69,7 @@ impl std::fmt::Debug for SessionServers {
     }
 }
 
-/// The body of `POST /mcp/{name}/login`, which gives a [`LoginPage`].
+/// The body of `POST /mcp/{name}/login`, which returns a [`LoginPage`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -99,7 +99,7 @@ impl LoginCallback {
     }
 }
 
-/// The body of `POST /plugins`, which gives the [`Plugin`]. It installs or upgrades it only with `approve`.
+/// The body of `POST /plugins`, which returns the [`Plugin`]. It installs or upgrades it only with `approve`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -124,7 +124,7 @@ pub struct NewPlugin {
     pub approve: Option<String>,
 }
 
-/// A plugin. `GET /plugins` gives a page of those that are installed, and `GET /plugins/{name}/logs` the log of one's
+/// A plugin. `GET /plugins` returns a page of those that are installed, and `GET /plugins/{name}/logs` the log of one's
 /// services.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

@@ -9,7 +9,7 @@ use crate::MessageId;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct HooksRan {
-    /// Counts the times that the session's hooks have fallen due, from 1.
+    /// How many times the session's hooks have been triggered, from 1.
     pub number: u32,
     /// Claude Code's name for the event.
     pub event: String,
@@ -19,7 +19,7 @@ pub struct HooksRan {
     /// Why they block what they were run for: a message, a compaction, or the rest of the turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub block: Option<String>,
-    /// The message that they have checked. If they block it, it is no part of the conversation.
+    /// The message that they have checked. If they block it, it is not part of the conversation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_id: Option<MessageId>,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The agent has begun to work where these files apply. The model gets them after its call's result.
+/// The agent has started to work where these files apply. The model gets them after its call's result.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct InstructionsLoaded {
@@ -14,7 +14,7 @@ pub struct InstructionsLoaded {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct InstructionFile {
-    /// With links resolved. Elsewhere than on the server's own machine it begins with `ENVIRONMENT:`.
+    /// With links resolved. Elsewhere than on the server's own machine it starts with `ENVIRONMENT:`.
     pub path: String,
     /// Changes when the file does, which is then given again.
     pub digest: String,

@@ -16,7 +16,8 @@ pub struct InventoryItem {
     /// Why it is not in use. For one that is, any limit to that, such as the paths that a rule is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// What to do to bring it into use. It is absent if nothing is amiss, as when the person has turned the item off.
+    /// What to do so that it is used. It is absent if nothing is wrong, for example when the person turned the item
+    /// off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
 }

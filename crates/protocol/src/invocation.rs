@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
 pub struct MessageExpansion {
-    /// The slash command that the message began with.
+    /// The slash command that the message started with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<TypedCommand>,
     /// The skills and commands to load before the model sees the message.

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{Attachment, CallId, ToolOutcome};
 
-/// A call's command goes on in the background, though the call has its result.
+/// A call's command continues in the background, though the call has its result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct CommandDetached {

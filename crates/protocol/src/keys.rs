@@ -16,7 +16,7 @@ use crate::{Budget, KeyId, SessionId, Spend, Timestamp};
 pub struct Key {
     pub id: KeyId,
     pub name: String,
-    /// The models and aliases that it may name. A `*` at the end stands for any rest.
+    /// The models and aliases that it may use. A `*` at the end matches any ending.
     pub models: Vec<String>,
     /// The budget for its whole life. If empty, `budgets.key` of the settings applies.
     pub budget: Budget,
@@ -28,7 +28,7 @@ pub struct Key {
     pub spend: Spend,
 }
 
-/// The body of `POST /keys`, which gives 201 and an [`IssuedKey`].
+/// The body of `POST /keys`, which returns 201 and an [`IssuedKey`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,7 @@ pub struct NewKey {
     pub models: Option<Vec<String>>,
     #[serde(default)]
     pub budget: Budget,
-    /// Makes it a run token: it spends from this session's budget, and dies with the turn that is under way.
+    /// Makes it a run token: it spends from this session's budget, and expires when the running turn ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_id: Option<SessionId>,
 }
@@ -71,7 +71,7 @@ pub struct IssuedKey {
     pub token: Hidden,
 }
 
-/// What may be known of a stored secret. No route gives its value.
+/// Information about a stored secret. No route returns its value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Secret {

@@ -29,7 +29,7 @@ pub struct Lineage {
     pub ancestors: Vec<Ancestor>,
     /// The schedule whose run it is, or is part of.
     pub schedule_id: Option<SessionId>,
-    /// The widest mode that it can have.
+    /// The most permissive mode that it can have.
     #[serde(rename = "ceiling")]
     pub max_mode: Option<Mode>,
     /// The budget for it and all its descendants.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The body of `POST /marketplaces/browse`, which gives the [`Marketplace`] with its plugins, and stores nothing.
+/// The body of `POST /marketplaces/browse`, which returns the [`Marketplace`] with its plugins, and stores nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -18,7 +18,7 @@ pub struct BrowseMarketplace {
     pub cwd: Option<String>,
 }
 
-/// A marketplace. `GET /marketplaces` gives a page of those that are known by name, without their plugins.
+/// A marketplace. `GET /marketplaces` returns a page of those that are known by name, without their plugins.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Marketplace {

@@ -15,14 +15,14 @@ pub enum Mode {
     ReadOnly,
     /// It may only read, until a person approves its plan.
     Plan,
-    /// Reading in the workspace is free; whatever may change something asks.
+    /// Reading in the workspace is allowed; anything that may change something needs approval.
     Ask,
-    /// Anything inside the sandbox runs; leaving it asks.
+    /// Anything inside the sandbox runs; leaving the sandbox needs approval.
     #[default]
     Auto,
-    /// There is no sandbox, and nothing asks. Rules that deny still hold.
+    /// There is no sandbox, and nothing needs approval. Deny rules still apply.
     Full,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,

@@ -46,7 +46,7 @@ pub enum Subject {
     Host,
     /// Calling a tool, by its name.
     Tool,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -61,7 +61,7 @@ pub struct Rule {
     pub subject: Subject,
     pub pattern: String,
     /// The only project in which it holds: a repository's root, or else a workspace. Elsewhere than on the server's own
-    /// machine it begins with `ENVIRONMENT:`. `PUT /policy` takes any folder of the project, and stores this form.
+    /// machine it starts with `ENVIRONMENT:`. `PUT /policy` takes any folder of the project, and stores this form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
     /// Where it comes from, if it is not one of the policy's own: for instance a rule in Claude Code's settings. Such a
@@ -96,7 +96,10 @@ impl FromStr for Rule {
         let rule =
             word(line).and_then(|(verdict, rest)| word(rest).map(|(subject, rest)| Self::new(verdict, subject, rest)));
         rule.ok_or_else(|| {
-            format!("{line:?} is no rule; write allow, ask or deny, then command, network, outside, read, write, host or tool, then a pattern")
+            format!(
+                "{line:?} is not a valid rule; write allow, ask or deny, then command, network, outside, read, write, \
+                 host or tool, then a pattern"
+            )
         })
     }
 }
@@ -170,7 +173,7 @@ pub struct Project {
     pub warnings: Vec<String>,
 }
 
-/// The body of `POST /policy/check`, which gives an [`Explanation`] and runs nothing.
+/// The body of `POST /policy/check`, which returns an [`Explanation`] and runs nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]

@@ -14,8 +14,8 @@ use crate::{MessageId, NewSession, SessionId, Timestamp};
 /// The `agent` of a schedule's log.
 pub const SCHEDULE: &str = "schedule";
 
-/// The body of `POST /schedules`, which gives 201 and the [`Schedule`]. It has one of `every_seconds`, `cron` and `at`, or
-/// only a `webhook`; and a `prompt` or a `workflow`.
+/// The body of `POST /schedules`, which returns 201 and the [`Schedule`]. It has one of `every_seconds`, `cron` and
+/// `at`, or only a `webhook`; and a `prompt` or a `workflow`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[cfg_attr(feature = "internal", serde(deny_unknown_fields))]
@@ -57,12 +57,12 @@ pub struct NewSchedule {
     pub missed: Missed,
     #[serde(default)]
     pub overlap: Overlap,
-    /// A run fails after this long. The default is two hours, and 0 is for ever.
+    /// A run fails after this long. The default is two hours, and 0 is unlimited.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub timeout_seconds: Option<u32>,
 }
 
-/// What becomes of the times that pass while no server runs.
+/// What happens to runs that were due while no server was running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -74,13 +74,13 @@ pub enum Missed {
     Skip,
     /// Run for each of them, one after another.
     All,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
 }
 
-/// What becomes of a time that comes while a run is under way.
+/// What happens when a run is due while another is still running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -93,7 +93,7 @@ pub enum Overlap {
     Queue,
     /// The new run starts beside the earlier ones.
     Allow,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -130,7 +130,7 @@ pub struct SchedulePatch {
     pub fields: BTreeMap<String, Value>,
 }
 
-/// How one run stands. `GET /schedules/{id}/runs` gives the latest of these for each, the newest first.
+/// The state of one run. `GET /schedules/{id}/runs` returns the latest state of each run, newest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ScheduleRun {
@@ -167,7 +167,7 @@ pub enum RunStatus {
     Failed,
     Interrupted,
     Skipped,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,

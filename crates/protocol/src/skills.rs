@@ -21,7 +21,7 @@ pub enum Authority {
     Executor,
     /// An MCP server.
     Orchestrator,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -76,7 +76,7 @@ pub struct SkillList {
     pub warnings: Vec<String>,
 }
 
-/// `GET /skills/{name}`. `GET /skills/{name}/files/{path}` gives a file's bytes.
+/// `GET /skills/{name}`. `GET /skills/{name}/files/{path}` returns a file's bytes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SkillPackage {
@@ -97,7 +97,7 @@ pub struct SkillFile {
     pub digest: String,
 }
 
-/// The body of `POST /skills`, which copies skills into Drover's home and gives a [`SkillList`] of them.
+/// The body of `POST /skills`, which copies skills into Drover's home and returns a [`SkillList`] of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -168,7 +168,7 @@ pub struct LoadedSkill {
     pub text: String,
 }
 
-/// `GET /commands`. A message that begins with `/NAME` is replaced by the command's text.
+/// `GET /commands`. A message that starts with `/NAME` is replaced by the command's text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SlashCommand {

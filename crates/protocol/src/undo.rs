@@ -90,26 +90,26 @@ pub enum ChangeKind {
     Added,
     Modified,
     Deleted,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
 }
 
-/// The body of `POST /sessions/{id}/rewind`, which gives a [`Diff`] once the files are back.
+/// The body of `POST /sessions/{id}/rewind`, which returns a [`Diff`] once the files are back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rewind {
     /// Undoes this turn, counted from 1, and all later ones. If left out, the last turn that is not yet undone.
     pub turn: Option<u32>,
-    /// Undoes the latest rewind instead. If a turn has begun since, only the files come back.
+    /// Undoes the latest rewind instead. If a turn has started since then, only the files are restored.
     pub undo: bool,
     /// Only says what would be overwritten.
     pub dry_run: bool,
-    /// Also takes back what may be somebody else's, and overwrites what does not merge.
+    /// Also undoes changes that may be someone else's, and overwrites conflicting changes.
     pub force: bool,
-    /// Goes ahead though some of the files, or all, cannot be brought back.
+    /// Continues even if some or all of the files cannot be restored.
     pub partial: bool,
 }
 
@@ -158,7 +158,7 @@ pub struct FilesRestored {
     pub copies: Vec<Folder>,
 }
 
-/// The body of `POST /sessions/{id}/fork`, which gives 201 and the new session. The two share their files.
+/// The body of `POST /sessions/{id}/fork`, which returns 201 and the new session. The two share their files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -192,7 +192,7 @@ pub struct Worktree {
     /// The git folder that holds the user's refs, which names the repository. Earlier releases did not record it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub repository: Option<String>,
-    /// The trusted repository's command that runs once, before the agent begins.
+    /// The trusted repository's command that runs once, before the agent starts.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub setup: Option<String>,
     /// Its command that runs before the worktree is removed.
@@ -216,14 +216,14 @@ pub struct Worktree {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
 pub struct Merge {
-    /// Goes ahead in spite of the preview's `surprises`, and of a check that has failed or is stale.
+    /// Merges despite the preview's `surprises`, and despite a failed or stale check.
     pub force: bool,
     /// The `tree` of the change, diff or preview that was on screen. If the files have changed since, the answer is 409.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tree: Option<String>,
 }
 
-/// `GET /sessions/{id}/merge`: what a merge would bring.
+/// `GET /sessions/{id}/merge`: what would be merged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct MergePreview {
@@ -237,7 +237,7 @@ pub struct MergePreview {
     pub conflicts: Vec<String>,
     /// Warnings that stop the merge unless it has `force`, such as a huge new file.
     pub surprises: Vec<String>,
-    /// What git does not carry, such as ignored output. It is moved to the folder `kept_in`.
+    /// Files that git does not track, such as ignored output. They are moved to the folder `kept_in`.
     pub kept: Vec<String>,
     pub kept_in: String,
 }
@@ -247,10 +247,10 @@ pub struct MergePreview {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorktreeClosed {
     pub merged: bool,
-    /// The branch that has got the work.
+    /// The branch that received the work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub into: Option<String>,
-    /// The folder that now holds what git did not carry.
+    /// The folder that now contains the files that git did not track.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_in: Option<String>,
     /// The branch that keeps the work which its pull request did not have.
@@ -266,7 +266,7 @@ pub struct Collected {
     pub blobs: u64,
     pub worktrees: u64,
     pub checkpoints: u64,
-    /// What is old enough and was kept all the same, and why.
+    /// What is old enough and was kept anyway, and why.
     pub kept: Vec<String>,
 }
 

@@ -100,7 +100,7 @@ pub struct UsageQuery {
     pub session_id: Option<String>,
     /// Only this key, by its name, its id or a prefix; or `owner`.
     pub key: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
     pub limit: Option<u32>,
 }
@@ -126,7 +126,7 @@ pub struct UsageReport {
     pub next: Option<String>,
     /// The sum over all pages.
     pub total: Spend,
-    /// How today's and this month's budgets stand, if they are set. The query does not narrow them.
+    /// The state of today's and this month's budgets, if they are set. The query does not filter them.
     pub budgets: Vec<BudgetStatus>,
 }
 

@@ -15,7 +15,7 @@ use crate::{NewSession, RunStatus, Session, Timestamp};
 /// The `agent` of a run.
 pub const WORKFLOW: &str = "workflow";
 
-/// A workflow that can be run. `GET /workflows` gives a page of them.
+/// A workflow that can be run. `GET /workflows` returns a page of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Workflow {
@@ -28,7 +28,7 @@ pub struct Workflow {
     pub errors: Vec<String>,
 }
 
-/// The body of `POST /workflow-runs`, which gives 201 and the run's [`Session`].
+/// The body of `POST /workflow-runs`, which returns 201 and the run's [`Session`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]
@@ -60,7 +60,7 @@ pub struct WorkflowSnapshot {
     pub agent: String,
 }
 
-/// `GET /workflow-runs/{id}`. `POST …/retry` takes it up at the steps that did not complete, and gives 202.
+/// `GET /workflow-runs/{id}`. `POST …/retry` resumes it at the steps that did not complete, and returns 202.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorkflowRun {
@@ -78,20 +78,20 @@ pub struct RunStep {
     pub id: String,
     /// `prompt`, `run`, `tool`, `approval` or `workflow`.
     pub kind: String,
-    /// The ids of the steps that must complete, or be skipped, before it begins.
+    /// The ids of the steps that must complete, or be skipped, before it starts.
     pub needs: Vec<String>,
     pub status: RunStatus,
     /// `{ok, output, session}`, once it has ended.
     pub result: Value,
 }
 
-/// A step has begun or ended.
+/// A step has started or ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorkflowStepped {
     pub step: String,
     pub status: RunStatus,
-    /// When it begins, the items that it runs for: the list from `for_each`, or else a single null.
+    /// When it starts, the items that it runs for: the list from `for_each`, or else a single null.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub items: Vec<Value>,
     /// `{ok, output, session}`, when it ends.
@@ -118,9 +118,9 @@ pub struct WorkflowTried {
 pub enum AfterTry {
     /// The item needs no more tries: it has succeeded, or the step has `may_fail`.
     Done,
-    /// The item has failed for good, and so the step fails.
+    /// The item failed and will not be retried, so the step fails.
     Failed,
-    /// The try has failed, and the step has `retries` left. The next try begins at this time.
+    /// The try has failed, and the step has `retries` left. The next try starts at this time.
     RetryAt(Timestamp),
     /// The step's `until` condition does not hold yet, so the item runs for another round.
     Repeat,

@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("there is no {what} {id}")]
     NotFound { what: &'static str, id: String },
-    #[error("more than one {what} has an id that begins with {prefix}; give more of it")]
+    #[error("more than one {what} has an id that starts with {prefix}; type more of the id")]
     Ambiguous { what: &'static str, prefix: String },
     /// The request is well formed, but names or holds something that cannot be used.
     #[error("{detail}")]
@@ -29,7 +29,7 @@ pub enum Error {
     #[error("interaction {id} has already been {how}")]
     Resolved { id: String, how: &'static str },
     /// The session is quarantined, for the reason given.
-    #[error("the session is set aside, since its log cannot be replayed ({0}); it can be exported or deleted")]
+    #[error("the session is set aside because its log cannot be replayed ({0}); you can export or delete it")]
     Quarantined(String),
     #[error("the session has too many requests waiting; try again in a moment")]
     Busy,

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 /// Its default must not stand in for it: that may allow more, or keep less, than the user has asked for.
 pub fn require_settings(settings: &Settings, keys: &[&str]) -> Result<()> {
     match keys.iter().find_map(|key| settings.load_error_at(&[key])) {
-        Some(problem) => Err(Error::invalid("bad_settings", format!("mend the settings first: {problem}"))),
+        Some(problem) => Err(Error::invalid("bad_settings", format!("fix the settings first: {problem}"))),
         None => Ok(()),
     }
 }

@@ -23,19 +23,19 @@ pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolu
     };
     if !(usual.contains(&answer.decision) || (request.dismissible && answer.decision == Decision::Dismiss)) {
         let or_dismiss = if request.dismissible { " or dismiss" } else { "" };
-        return Err(unfit(format!("this interaction takes {words}{or_dismiss}")));
+        return Err(unfit(format!("this interaction must be answered with {words}{or_dismiss}")));
     }
     answer.scope = answer.scope.filter(|scope| *scope != Scope::Once);
     if answer.scope.is_some() && answer.decision != Decision::Allow {
-        return Err(unfit("only allow takes a scope".into()));
+        return Err(unfit("a scope can only be given with allow".into()));
     }
     if answer.scope.is_some() && request.rules.is_empty() {
-        return Err(unfit("no rule could stand for this, so it can only be allowed once".into()));
+        return Err(unfit("no rule can describe this request, so it can only be allowed once".into()));
     }
     check_length("the reason", answer.reason.as_deref().unwrap_or_default(), MAX_NOTE_BYTES)?;
 
     let secrets = match (answer.decision, &mut answer.content, &request.response_schema) {
-        (Decision::Submit, None, _) => return Err(unfit("submit needs content".into())),
+        (Decision::Submit, None, _) => return Err(unfit("submit requires content".into())),
         (Decision::Submit, Some(content), schema) => {
             check_length("the answer", &content.to_string(), MAX_CONTENT_BYTES)?;
             let validator = validator(schema.as_ref().unwrap_or(&Value::Bool(true))).map_err(Error::internal)?;
@@ -45,7 +45,7 @@ pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolu
             }
             take_secrets(&validator, content)?
         }
-        (_, Some(_), _) => return Err(unfit("only submit takes content".into())),
+        (_, Some(_), _) => return Err(unfit("content can only be given with submit".into())),
         (_, None, _) => Variables::new(),
     };
     Ok((answer, secrets))
@@ -75,7 +75,7 @@ fn take_secrets(validator: &Validator, content: &mut Value) -> Result<Variables>
         if secret.contains('\0') {
             return Err(Error::invalid(
                 "unfit_answer",
-                format!("content{place}: a secret cannot hold a NUL character"),
+                format!("content{place}: a secret cannot contain a NUL character"),
             ));
         }
         secrets.insert(name, secret);

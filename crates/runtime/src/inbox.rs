@@ -107,7 +107,7 @@ fn too_late(interaction: &Interaction) -> Error {
         Some(Deny) => "denied",
         Some(Dismiss) => "dismissed",
         Some(Submit) => "answered",
-        None => "withdrawn, since its turn ended",
+        None => "withdrawn because its turn ended",
     };
     Error::Resolved { id: interaction.id.to_string(), how }
 }

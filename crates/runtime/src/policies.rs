@@ -38,7 +38,7 @@ impl Policies {
         let rules = || policy.rules.iter().chain(policy.trusted.iter().flat_map(|trust| &trust.rules));
         // Approvals may have taken it past the limit, and it must still be possible to shorten it.
         if size(&policy) > MAX_RULES && size(&policy) >= size(&self.get().await?) {
-            return Err(Error::TooLarge(format!("the policy may hold {MAX_RULES} rules and trusted projects")));
+            return Err(Error::TooLarge(format!("the policy may have at most {MAX_RULES} rules and trusted projects")));
         }
         rules().try_for_each(drover_policy::check).map_err(|why| Error::invalid("bad_rule", why))?;
         if let Some(rule) = rules().find(|rule| rule.source.is_some()) {
@@ -48,10 +48,8 @@ impl Policies {
             ));
         }
         self.resolve_projects(&mut policy).await?;
-        let detail = format!(
-            "revision {} is not the latest; read the policy again, and make the change to that",
-            policy.revision
-        );
+        let detail =
+            format!("revision {} is not the latest; reload the policy, and make the change again", policy.revision);
         let stored = self.store.put_policy(policy, Timestamp::now()).await.map_err(|error| match error {
             drover_store::Error::Conflict => Error::Conflict { code: "stale_revision", detail },
             other => other.into(),
@@ -85,7 +83,8 @@ impl Policies {
         let project_path = ProjectPath::of(written.trim());
         if project_path.is_relative() {
             return Err(refuse(
-                "give the full path of its folder, from / or ~, or none for a rule that holds everywhere",
+                "give the full path of its folder, starting with / or ~, or leave it out for a rule that applies \
+                 everywhere",
             ));
         }
         let snapshot = self.environments.snapshot_after_save().await;

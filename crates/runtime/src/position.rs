@@ -50,7 +50,7 @@ impl PositionNote {
         });
         let opening = store.detect_restore(seen).await?;
         if opening.was_restored {
-            tracing::warn!("the store has been restored from a backup, so its open turns are ended and not resumed");
+            tracing::warn!("the store was restored from a backup, so its open turns are ended and not resumed");
         }
         Ok(Self { path, store: store.clone(), at_start: opening.position, was_restored: opening.was_restored })
     }

@@ -94,7 +94,7 @@ pub(crate) async fn check(
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response());
     };
     if me.role < least {
-        let detail = format!("this takes the role {least}, and this device has the role {}", me.role);
+        let detail = format!("this requires the role {least}, and this device has the role {}", me.role);
         return Ok(refuse(request, Problem::new(StatusCode::FORBIDDEN, "forbidden", detail)));
     }
     let is_device = me.device.is_some();

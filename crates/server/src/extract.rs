@@ -32,11 +32,12 @@ pub(crate) async fn read_body(mut body: Body, max_bytes: usize) -> Result<Bytes>
             let detail = format!("the request's body is too large; the limit is {} MiB", max_bytes >> 20);
             return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail));
         }
-        let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "bad_body", "the request's body stopped coming");
+        let stalled =
+            |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "bad_body", "timed out while waiting for the request's body");
         let Some(frame) = tokio::time::timeout(STALL_TIMEOUT, body.frame()).await.map_err(stalled)? else {
             return Ok(bytes.freeze());
         };
-        let cut = |error| Problem::new(StatusCode::BAD_REQUEST, "bad_body", format!("the body was cut short: {error}"));
+        let cut = |error| Problem::new(StatusCode::BAD_REQUEST, "bad_body", format!("the body is incomplete: {error}"));
         let data = frame.map_err(cut)?.into_data().unwrap_or_default();
         if bytes.is_empty() && body.is_end_stream() && data.len() <= max_bytes {
             return Ok(data);
@@ -83,7 +84,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
         let parsed = axum::Json::from_bytes(if text.is_empty() { b"{}" } else { text });
         parsed.map(|parsed| Self(parsed.0)).map_err(|rejection| match rejection {
             JsonRejection::JsonDataError(_) => {
-                refusal(StatusCode::UNPROCESSABLE_ENTITY, "bad_field", "the body does not fit", &rejection)
+                refusal(StatusCode::UNPROCESSABLE_ENTITY, "bad_field", "the body is not valid", &rejection)
             }
             _ => refusal(StatusCode::BAD_REQUEST, "bad_json", "the body is not JSON", &rejection),
         })
@@ -102,7 +103,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let invalid = |rejection| refusal(StatusCode::BAD_REQUEST, "bad_query", "the query does not fit", &rejection);
+        let invalid = |rejection| refusal(StatusCode::BAD_REQUEST, "bad_query", "the query is not valid", &rejection);
         axum::extract::Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(invalid)
     }
 }

@@ -44,7 +44,7 @@ impl HomeLock {
         let other = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<ServerFile>(&bytes).ok());
         let other = other.map(|other| format!(" (process {}, at {})", other.pid, other.url)).unwrap_or_default();
         let home = home.path().display();
-        Err(StartError::Locked(format!("a server{other} already runs for {home}; `drover stop` ends it")))
+        Err(StartError::Locked(format!("a server{other} is already running for {home}; to stop it, run `drover stop`")))
     }
 
     /// Tells clients where the server is.

@@ -104,7 +104,7 @@ pub(crate) async fn middleware(
         _ => return Ok(next.run(request).await),
     };
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
-        let detail = format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes");
+        let detail = format!("an Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes");
         return Err(Problem::new(StatusCode::BAD_REQUEST, "bad_idempotency_key", detail));
     }
     let key = receipts.ciphers.hash_key.fingerprint(key.as_bytes());
@@ -126,7 +126,7 @@ fn replay(receipt: Receipt, fingerprint: &str) -> Result<Response> {
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", detail));
     }
     let Some(body) = receipt.body else {
-        let detail = "this request has been carried out, and its reply held a secret, which is shown only once";
+        let detail = "this request was already carried out; its reply contained a secret, which is shown only once";
         return Err(Problem::new(StatusCode::CONFLICT, "already_done", detail));
     };
     let status = StatusCode::from_u16(receipt.status as u16).map_err(Problem::internal)?;

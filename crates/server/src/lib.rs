@@ -100,7 +100,8 @@ impl Server {
         let tls = tls::Tls::open(&config, home.path()).map_err(StartError::Settings)?;
         if tls.is_none() && !address.ip().is_loopback() {
             tracing::warn!(
-                "{address} can be reached from other machines, and tokens would travel in clear; set server.certificate"
+                "{address} can be reached from other machines, and tokens would be sent unencrypted; set \
+                 server.certificate"
             );
         }
         let token = home.owner_token().map_err(StartError::other)?;
@@ -210,7 +211,7 @@ impl Server {
                 () = stopping.cancelled() => {}
                 // Another server has started with this node's id.
                 () = runtime.cluster.replaced.cancelled() => {}
-                () = entry.activity.idle(), if leave_when_idle => tracing::info!("leaving, with nothing to do"),
+                () = entry.activity.idle(), if leave_when_idle => tracing::info!("stopping because the server is idle"),
             }
             stopping.cancel();
             tokio::time::sleep(HAND_OVER_DELAY).await;
@@ -236,7 +237,7 @@ async fn bind(flag: Option<String>, setting: Option<SocketAddr>) -> Result<TcpLi
     };
     TcpListener::bind(address.trim()).await.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidInput => StartError::Settings(format!(
-            "{address:?} is no address to listen on; write it as 127.0.0.1:{DEFAULT_PORT}"
+            "{address:?} is not a valid address to listen on; write it as 127.0.0.1:{DEFAULT_PORT}"
         )),
         _ => StartError::Other(format!("cannot listen on {address}: {error}")),
     })

@@ -56,7 +56,7 @@ pub async fn migrate(home: &Home, variables: Variables, url: &str) -> Result<Cop
     let settings = config.current();
     if settings.store.url.is_some() {
         return Err(StartError::Settings(
-            "the settings name a database already; to move drover.db, remove store.url first".into(),
+            "the settings already name a database; to move drover.db, remove store.url first".into(),
         ));
     }
     let source = open_existing(home, &settings).await?;
@@ -76,7 +76,7 @@ pub async fn migrate(home: &Home, variables: Variables, url: &str) -> Result<Cop
 /// Copies either kind of store to a new SQLite file, while it is in use.
 pub async fn back_up(home: &Home, variables: Variables, path: &Path) -> Result<Copied, StartError> {
     if path.symlink_metadata().is_ok() {
-        return Err(StartError::Settings(format!("{} exists; name a new file", path.display())));
+        return Err(StartError::Settings(format!("{} already exists; choose a new file name", path.display())));
     }
     let source = open_existing(home, &Config::load(home, variables).current()).await?;
     let target = open_file(path).await?;

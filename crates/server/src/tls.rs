@@ -51,7 +51,7 @@ impl Tls {
             loaded.modified = modified;
             match load(&self.files) {
                 Ok(acceptor) => loaded.acceptor = acceptor,
-                Err(error) => tracing::warn!("{error}; the last good one stays"),
+                Err(error) => tracing::warn!("{error}; the last valid certificate is still used"),
             }
         }
         loaded.acceptor.clone()
@@ -73,7 +73,7 @@ fn load(Files { certificate, key }: &Files) -> Result<TlsAcceptor, String> {
         .collect::<Result<_, _>>()
         .map_err(|error| unusable(&error))?;
     let private = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|error| {
-        format!("{} holds no private key in PEM ({error}); name its file in server.key", key.display())
+        format!("{} contains no private key in PEM format ({error}); name its file in server.key", key.display())
     })?;
     let settings = ServerConfig::builder_with_provider(drover_exec::tls_provider())
         .with_safe_default_protocol_versions()

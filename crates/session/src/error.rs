@@ -27,9 +27,9 @@ impl Inconsistent {
 pub enum Refusal {
     #[error("the interaction is no longer pending")]
     NotPending,
-    #[error("{MAX_QUEUED} messages are already waiting; let the turn go on, or interrupt it")]
+    #[error("{MAX_QUEUED} messages are already waiting; wait for the turn to end, or interrupt it")]
     QueueFull,
-    #[error("the message is not waiting; it may have been added already")]
+    #[error("the message is no longer queued; the agent may have received it already")]
     NotQueued,
     #[error("the session is busy; wait for its turn to end, or interrupt it")]
     NotIdle,
@@ -43,19 +43,19 @@ pub enum Refusal {
     /// Holds the agent's name, and what it was asked to do.
     #[error("the agent {0} cannot {1}")]
     Unsupported(String, String),
-    #[error("the call does not wait for a result; it may have one already, or its turn may have ended")]
+    #[error("the call is not waiting for a result; it may have one already, or its turn may have ended")]
     NotWaiting,
-    #[error("a child's mode cannot be wider than its parent's, which allows {0}")]
+    #[error("a child session's mode cannot allow more than its parent's, which allows {0}")]
     TooWide(Mode),
     /// The session is a workflow's run that has already succeeded.
     #[error("the run has completed; start another")]
     Completed,
-    #[error("the session has no open change; it has no worktree, or that has been merged or discarded")]
+    #[error("the session has no open change; it has no worktree, or its worktree was merged or discarded")]
     NoChange,
     /// Says why a request about the session's change cannot be taken, and what to do.
     #[error("{0}")]
     ChangeRefused(String),
-    #[error("the schedule was edited at the same time; read it, and try again")]
+    #[error("someone else edited the schedule at the same time; reload it and try again")]
     ScheduleEdited,
     /// A decision made an event that cannot be applied, which is a bug in this crate. The state must then be reloaded.
     /// After any other refusal it is still fit for use.

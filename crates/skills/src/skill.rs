@@ -63,11 +63,11 @@ pub fn check(bytes: &[u8], folder: &str) -> Vec<Fault> {
     match document.text("name") {
         None => faults.push(fault("name", "it has no `name`".to_owned())),
         Some(name) if name != heading.name || name.contains(['_', ':']) => {
-            let rule = format!("a name has up to {MAX_NAME_CHARS} lower-case letters, digits and single dashes");
+            let rule = format!("a name may have up to {MAX_NAME_CHARS} lower-case letters, digits and single dashes");
             faults.push(fault("name", rule));
         }
         Some(name) if name != folder => {
-            faults.push(fault("name", format!("the name should be the folder's, {folder}")))
+            faults.push(fault("name", format!("the name should match the folder's name, {folder}")))
         }
         Some(_) => {}
     }

@@ -149,7 +149,7 @@ impl Store {
             sql.for_each_row("SELECT seq, session_id, at, type, data FROM events ORDER BY seq", &[], &mut |row| {
                 let event = events::event_from_row(row)?;
                 if event.seq != last + 1 {
-                    faults.push(format!("the feed has nothing between {last} and {}", event.seq));
+                    faults.push(format!("events are missing between {last} and {}", event.seq));
                 }
                 if let EventData::EventDamaged(damaged) = event.data {
                     faults.push(format!("event {} cannot be read: {}", event.seq, damaged.error));
@@ -205,7 +205,7 @@ fn fill_table(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<CopyMessage>) 
     if found == expected {
         Ok(found.rows)
     } else {
-        Err(Error::Failed(format!("the copy of the table {table} differs from it, so nothing was kept")))
+        Err(Error::Failed(format!("the copy of the table {table} differs from the original, so nothing was kept")))
     }
 }
 

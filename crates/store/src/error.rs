@@ -5,22 +5,22 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// After a failed write, only [`Error::Conflict`] and [`Error::BadCursor`] prove that nothing was written.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the disk that holds the store is full; free some space, and Drover goes on by itself")]
+    #[error("the disk that holds the store is full; free some space, and Drover continues automatically")]
     Full,
-    #[error("the store is damaged: {0}; restore it from a backup, or move it away to start afresh")]
+    #[error("the store is damaged: {0}; restore it from a backup, or move it away to start with an empty store")]
     Damaged(String),
-    #[error("the store has format {found}, from a newer Drover; this one knows up to {known}, so upgrade it")]
+    #[error("the store has format {found}, from a newer Drover; this version supports up to {known}, so upgrade it")]
     Newer { found: u32, known: u32 },
-    #[error("the session has changed, or gone, since it was read")]
+    #[error("the session was changed or deleted after it was read")]
     Conflict,
-    #[error("\"{0}\" is not a cursor; pass the `next` of the page before")]
+    #[error("\"{0}\" is not a valid cursor; pass the `next` value of the previous page")]
     BadCursor(String),
     #[error("the database cannot be reached: {0}")]
     Down(String),
-    #[error("another node has the session")]
+    #[error("another node is running the session")]
     Elsewhere,
     /// The store that another is to be copied into is not empty.
-    #[error("it holds data already; give one that is new")]
+    #[error("it already contains data; use a new, empty one")]
     NotEmpty,
     #[error("the store has been closed")]
     Closed,

@@ -148,8 +148,9 @@ pub(crate) fn note_absent_nodes<'a>(sql: &dyn Sql, sessions: impl IntoIterator<I
                 let name = own.map_or(session.node.clone().unwrap_or_default(), |(node, _)| {
                     format!("{} ({})", node.id, node.host)
                 });
-                session.notice =
-                    Some(format!("its workspace is on the node {name}, which is away; it goes on when that is back"));
+                session.notice = Some(format!(
+                    "its workspace is on the node {name}, which is offline; it continues when that node is back"
+                ));
             }
         }
     }

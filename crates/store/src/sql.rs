@@ -139,7 +139,7 @@ impl Row<'_> {
 
     pub fn get<T: FromValue>(self, column: usize) -> Result<T> {
         let value = self.0.get(column).and_then(|value| T::from_value(*value));
-        value.ok_or_else(|| Error::Damaged(format!("column {column} of a row holds the wrong kind of value")))
+        value.ok_or_else(|| Error::Damaged(format!("column {column} of a row has the wrong type of value")))
     }
 }
 

@@ -53,13 +53,16 @@ fn describe(Reverted { path, kept, guard_outcome }: &Reverted) -> String {
     let kept = kept.as_ref().map(|kept| format!("; the changed version is in {kept}")).unwrap_or_default();
     match guard_outcome {
         GuardOutcome::PutBack => format!(
-            "{path} changed while a command ran, and was put back, since it decides what git or Drover will run{kept}"
+            "{path} changed while a command ran, and was restored because it controls what git or Drover will \
+             run{kept}"
         ),
         GuardOutcome::Accepted => format!(
-            "{path}, which decides what git or Drover will run, changed during an approved command, while a sandboxed one ran too; it stays"
+            "{path}, which controls what git or Drover will run, changed while an approved command and a sandboxed \
+             command were both running; the change was kept"
         ),
         GuardOutcome::Failed(why) => format!(
-            "{path} may now make git or Drover run something, and could not be put back ({why}); check it before you use git there{kept}"
+            "{path} may now make git or Drover run something, and could not be restored ({why}); check it before you \
+             use git there{kept}"
         ),
     }
 }

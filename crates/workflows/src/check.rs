@@ -48,7 +48,7 @@ impl Fault {
 /// what is wrong with that, if anything.
 pub fn read(bytes: &[u8], check_call: impl Fn(&str) -> Option<String>) -> Result<Definition, Vec<Fault>> {
     if bytes.len() > MAX_FILE_BYTES {
-        return Err(vec![Fault { line: 1, column: 1, message: format!("it has more than {MAX_FILE_BYTES} bytes") }]);
+        return Err(vec![Fault { line: 1, column: 1, message: format!("it is larger than {MAX_FILE_BYTES} bytes") }]);
     }
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
@@ -90,7 +90,7 @@ fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
                 full_message.split(" at line").next().unwrap_or_default().split(", set ").next().unwrap_or_default();
             let message = match message {
                 "invalid u32" | "invalid u64" => "this must be a whole number, with no quotes or unit",
-                "expected string scalar" => "this must be text; put quotes around one that begins with {{",
+                "expected string scalar" => "this must be text; if it starts with {{, put it in quotes",
                 _ if message.starts_with("cannot deserialize null") => {
                     "this has no value; give it one, or leave it out"
                 }
@@ -142,19 +142,23 @@ impl<'a> Checker<'a> {
         self.require(
             (1..=MAX_STEPS).contains(&steps.len()),
             "steps",
-            format_args!("a workflow has 1 to {MAX_STEPS} steps"),
+            format_args!("a workflow must have 1 to {MAX_STEPS} steps"),
         );
         self.require(
             budget.and_then(|budget| budget.usd).is_none_or(|usd| usd >= 0.0),
             "budget.usd",
             "a budget cannot be below zero",
         );
-        self.require(*timeout_seconds != Some(0), "timeout_seconds", "a timeout is a number of seconds from 1");
+        self.require(
+            *timeout_seconds != Some(0),
+            "timeout_seconds",
+            "a timeout must be a number of seconds, 1 or more",
+        );
         for (name, input) in inputs {
             self.require(
                 is_identifier(name),
                 format_args!("inputs.{name}"),
-                "an input's name has letters, digits and underscores",
+                "an input's name may contain only letters, digits and underscores",
             );
             if let Some(default) = &input.default
                 && let Err(why) = input.coerce(default.clone())
@@ -182,16 +186,16 @@ impl<'a> Checker<'a> {
         let at = |key: &str| format!("{path}.{key}");
         let written = json!(step);
         let kind = step.kind();
-        self.require(is_identifier(&step.id), at("id"), "an id has letters, digits and underscores");
+        self.require(is_identifier(&step.id), at("id"), "an id may contain only letters, digits and underscores");
         self.require(
             earlier.iter().all(|other| other.id != step.id),
             at("id"),
-            format_args!("there is a step {} already", step.id),
+            format_args!("a step {} already exists", step.id),
         );
         self.require(
             step.kinds().count() == 1,
             path,
-            "a step has exactly one of prompt, run, tool, approval and workflow",
+            "a step must have exactly one of prompt, run, tool, approval and workflow",
         );
         let unset_values = [Value::Null, json!(false), json!({})];
         for (owner, keys) in KEYS_BY_KIND.iter().filter(|(owner, _)| step.kinds().all(|kind| kind != *owner)) {
@@ -207,7 +211,7 @@ impl<'a> Checker<'a> {
         self.require(
             step.tool.as_deref().is_none_or(|tool| TOOLS.contains(&tool) || tool.starts_with("mcp_")),
             at("tool"),
-            format_args!("this cannot be a step's tool; use {} or an MCP server's", TOOLS.join(", ")),
+            format_args!("this cannot be a step's tool; use {} or a tool of an MCP server", TOOLS.join(", ")),
         );
         self.require(
             step.mode.as_deref().is_none_or(|mode| is_template(mode) || MODES.contains(&mode)),
@@ -215,7 +219,11 @@ impl<'a> Checker<'a> {
             format_args!("the modes are {}", MODES.join(", ")),
         );
         self.require(step.output.as_ref().is_none_or(Value::is_object), at("output"), "this must be a JSON Schema");
-        self.require(step.timeout_seconds != Some(0), at("timeout_seconds"), "a timeout is a number of seconds from 1");
+        self.require(
+            step.timeout_seconds != Some(0),
+            at("timeout_seconds"),
+            "a timeout must be a number of seconds, 1 or more",
+        );
         for (key, number, least) in
             [("rounds", step.rounds, 1), ("parallel", step.parallel, 1), ("retries", Some(step.retries), 0)]
         {
@@ -229,7 +237,7 @@ impl<'a> Checker<'a> {
             self.require(
                 is_identifier(name),
                 at(&format!("env.{name}")),
-                "a variable's name has letters, digits and underscores",
+                "a variable's name may contain only letters, digits and underscores",
             );
         }
     }
@@ -289,14 +297,14 @@ impl<'a> Checker<'a> {
                 Some(text) if matches!(key, "run" | "verify") => self.require(
                     !is_template(text),
                     at(key),
-                    "shell text takes no template; give a list of arguments, or pass the value in `env`",
+                    "templates are not allowed in shell text; give a list of arguments, or pass the value in `env`",
                 ),
                 _ => self.check_templates(&at(key), &written[key], Syntax::Template, before, &locals),
             }
             let words: Vec<_> = written[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
             for (number, word) in words.iter().enumerate() {
                 if is_template(word) && next_word_is_code(&words[..number]) {
-                    let message = "this would be run as code; pass the value as a further argument, or in `env`";
+                    let message = "this would be run as code; pass the value as a separate argument, or in `env`";
                     self.report(at(&format!("{key}.{number}")), message);
                 }
             }
@@ -365,7 +373,7 @@ impl<'a> Checker<'a> {
                 [first, ..] => self.require(
                     matches!(first, "inputs" | "steps") || locals.contains(&first),
                     path,
-                    format_args!("{first} means nothing here"),
+                    format_args!("{first} is not defined here"),
                 ),
                 [] => {}
             }
@@ -413,21 +421,21 @@ mod tests {
     fn each_fault_has_its_line_and_column() {
         for (steps, fault) in [
             ("- id: a\n  promt: x", "f:3:3: unknown field `promt`"),
-            ("- id: a", "f:2:3: a step has exactly one of"),
-            ("- {id: a, run: x}\n- {id: a, run: x}", "f:3:8: there is a step a already"),
+            ("- id: a", "f:2:3: a step must have exactly one of"),
+            ("- {id: a, run: x}\n- {id: a, run: x}", "f:3:8: a step a already exists"),
             (
                 "- {id: a, run: x, needs: [b]}\n- {id: b, run: x, needs: [c]}\n- {id: c, run: x, needs: [a]}",
                 "f:2:26: these steps wait for one another: a → b → c → a",
             ),
             ("- {id: a, run: x, needs: [z]}", "f:2:27: there is no step z"),
-            ("- id: a\n  run: echo {{ inputs }}", "f:3:8: shell text takes no template"),
+            ("- id: a\n  run: echo {{ inputs }}", "f:3:8: templates are not allowed in shell text"),
             ("- {id: a, tool: shell}", "f:2:17: this cannot be"),
             (
                 "- {id: a, run: x}\n- id: b\n  run: [echo, '{{ steps.a.output }}']",
                 "f:4:15: this uses the step a, so add that to `needs`",
             ),
             ("- {id: a, prompt: '{{ inputs.x }}'}", "f:2:19: there is no input x"),
-            ("- {id: a, prompt: '{{ item }}'}", "f:2:19: item means nothing here"),
+            ("- {id: a, prompt: '{{ item }}'}", "f:2:19: item is not defined here"),
             ("- {id: a, run: x, if: '1 +'}", "f:2:23: syntax error"),
             ("- {id: a, run: x, model: m}", "f:2:26: only a step with `prompt` takes `model`"),
             ("- {id: a, run: x, until: this.ok, rounds: 101}", "f:2:43: use a number from 1 to 100"),

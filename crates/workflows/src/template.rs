@@ -116,7 +116,7 @@ impl Scope {
             return Err(format!("`{expression}` has no value"));
         }
         let text = collect_bounded(|out| {
-            serde_json::to_writer(out, &value).map_err(|_| format!("`{expression}` gives too much"))
+            serde_json::to_writer(out, &value).map_err(|_| format!("the value of `{expression}` is too large"))
         })?;
         serde_json::from_str(&text).map_err(|error| error.to_string())
     }
@@ -166,7 +166,7 @@ impl Scope {
             Script::Text(text) => return Ok(text.clone()),
             Script::Words(words) => words.iter().map(|word| self.text(word)).collect::<Result<Vec<_>, _>>()?,
         };
-        shlex::try_join(words.iter().map(String::as_str)).map_err(|_| "an argument holds a NUL character".to_owned())
+        shlex::try_join(words.iter().map(String::as_str)).map_err(|_| "an argument contains a NUL character".to_owned())
     }
 
     /// The tool that does a step, and its arguments.

@@ -91,7 +91,7 @@ impl Devices {
         if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
             return Err(Error::invalid(
                 "bad_name",
-                format!("a device's name has 1 to {MAX_NAME_CHARACTERS} characters, on one line"),
+                format!("a device's name must have 1 to {MAX_NAME_CHARACTERS} characters, on one line"),
             ));
         }
         let code = new.code.map(|code| code.expose().replace(|c: char| c.is_whitespace() || c == '-', ""));
@@ -199,7 +199,11 @@ impl Devices {
         if !PASSWORD_CHARACTERS.contains(&password.chars().count()) {
             return Err(Error::invalid(
                 "bad_field",
-                format!("a password has {} to {} characters", PASSWORD_CHARACTERS.start(), PASSWORD_CHARACTERS.end()),
+                format!(
+                    "a password must have {} to {} characters",
+                    PASSWORD_CHARACTERS.start(),
+                    PASSWORD_CHARACTERS.end()
+                ),
             ));
         }
         let hash =

@@ -62,12 +62,12 @@ impl Metrics {
         let mut registry = Registry::with_prefix("drover");
         let to = &mut registry;
         Self {
-            calls: add(to, "model_calls", "Model calls whose reply began", Family::default()),
+            calls: add(to, "model_calls", "Model calls whose reply started", Family::default()),
             unpriced: add(to, "model_unpriced_calls", "Calls whose price is unknown", Family::default()),
             tokens: add(to, "model_tokens", "Tokens; each is of one type", Family::default()),
             cost: add(to, "model_cost_usd", "The cost of the calls whose price is known", Family::default()),
-            first_output: add(to, "model_first_output_seconds", "From a request to its first output", seconds()),
-            latency: add(to, "model_latency_seconds", "From a request to the end of its reply", seconds()),
+            first_output: add(to, "model_first_output_seconds", "Time from a request to its first output", seconds()),
+            latency: add(to, "model_latency_seconds", "Time from a request to the end of its reply", seconds()),
             failures: add(to, "model_failures", "Calls that got no reply from any key or fallback", Family::default()),
             refusals: add(to, "budget_refusals", "Times that a spent budget stopped a call", Family::default()),
             sessions: add(to, "sessions", "Sessions that are not idle", Family::default()),

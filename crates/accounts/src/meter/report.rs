@@ -18,7 +18,7 @@ impl Meter {
     pub async fn report(self: &Arc<Self>, settings: &Settings, query: UsageQuery) -> Result<UsageReport> {
         // With a full disk, what has been saved is still worth showing.
         if let Err(error) = self.flush().await {
-            tracing::warn!("the usage report lacks the latest calls: {error}");
+            tracing::warn!("the usage report is missing the latest calls: {error}");
         }
         let mut scope = Scope {
             since: parse_day("since", query.since)?,

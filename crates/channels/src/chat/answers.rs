@@ -43,7 +43,8 @@ impl Bot {
             }
         }
         if self.take_late_mark(&update.place).await? {
-            let why = "The question was already answered elsewhere, so that was not passed on. Send it again if it still applies.";
+            let why = "The question was already answered elsewhere, so your message was not sent to the agent. Send it \
+                 again if it still applies.";
             return Ok(Some(Job::Reply(why.to_owned())));
         }
         Ok(match questions[..] {
@@ -57,7 +58,10 @@ impl Bot {
     }
 
     fn which_question_text(&self, questions: &[&Interaction]) -> String {
-        let mut text = "That was not passed on, since it is not clear which question it answers. Begin your answer with the question's label:".to_owned();
+        let mut text =
+            "Your message was not sent to the agent because it is not clear which question it answers. Start your \
+             answer with the question's label:"
+                .to_owned();
         for question in questions.iter().take(10) {
             let title = self.channels.mask(&question.request.title);
             text += &format!("\n{}: {}", question_label(question), excerpt(&title, 200));
@@ -69,7 +73,8 @@ impl Bot {
     pub(super) async fn answer(&self, update: &Update, id: &InteractionId, text: String) -> Result<Option<Card>> {
         let question = self.channels.inbox.get(id.as_str()).await?;
         if question.resolution.is_none() && !self.was_shown_before(&question, update).await? {
-            let why = "That was sent before the question was shown, so it was not passed on. Send it again if it is the answer.";
+            let why = "Your message arrived before the question was shown, so it was not sent to the agent. Send it again \
+                 if it is the answer.";
             return Ok(Some(Card::plain(why)));
         }
         self.mark_answered_here(id).await?;

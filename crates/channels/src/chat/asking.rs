@@ -42,7 +42,7 @@ impl Bot {
         let mut buttons = Vec::new();
         let advice = match request.kind {
             // Nobody should allow what they have not been shown.
-            _ if !is_whole => "It is too long to show here. See it whole: ",
+            _ if !is_whole => "It is too long to show here. See all of it: ",
             InteractionKind::Approval => {
                 buttons.push(("Allow".to_owned(), "allow".to_owned()));
                 if !request.rules.is_empty() {

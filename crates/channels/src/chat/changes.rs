@@ -107,7 +107,7 @@ fn buttons(change: &WorktreeChange) -> Vec<(String, String)> {
     if change.files > 0 && change.pull_request.is_none() {
         buttons.push(button(change, "Open a pull request", Action::PullRequest));
     } else if change.pull_request.is_some() && change.attention.is_some() {
-        buttons.push(button(change, "Go on with the pull request", Action::PullRequest));
+        buttons.push(button(change, "Continue the pull request", Action::PullRequest));
     }
     buttons.push(button(change, "Discard", Action::Discard));
     buttons
@@ -115,7 +115,8 @@ fn buttons(change: &WorktreeChange) -> Vec<(String, String)> {
 
 impl Bot {
     pub(super) fn change_card(&self, headline: &str, change: &WorktreeChange) -> Card {
-        let advice = if change.status.is_open() { "Reply to ask for more, or see it whole: " } else { "" };
+        let advice =
+            if change.status.is_open() { "Reply to ask for more changes, or see the whole change: " } else { "" };
         let card = Card::default()
             .with(Style::Bold, headline)
             .with(Style::Plain, &format!("\n{}\n{advice}", self.channels.describe_change(change)))
@@ -133,10 +134,11 @@ impl Bot {
         let change = changes.detail(id).await?.change;
         let clears_it = can_be_dismissed(&change) && matches!(pressed.action, Action::Discard | Action::ConfirmDiscard);
         if !change.status.is_open() && !clears_it {
-            return Ok(Card::plain(&format!("It has been {} already.", change.status.label())));
+            return Ok(Card::plain(&format!("It was already {}.", change.status.label())));
         }
         if short_tree(&change) != pressed.tree {
-            return Ok(self.change_card("Nothing was done, since its files have changed. It now stands so:", &change));
+            return Ok(self
+                .change_card("Nothing was done because its files have changed. This is its current state:", &change));
         }
         Ok(Card::plain(match pressed.action {
             Action::Merge => {
@@ -152,13 +154,13 @@ impl Bot {
                 "It is being checked."
             }
             Action::Discard => {
-                let question = format!("Throw away {}, with all its work?", self.channels.mask(&change.branch));
+                let question = format!("Discard {} and all its work?", self.channels.mask(&change.branch));
                 let buttons = vec![button(&change, "Yes, discard it", Action::ConfirmDiscard)];
                 return Ok(Card { buttons, ..Card::plain(&question) });
             }
             Action::ConfirmDiscard => {
                 self.begin_discard(pressed.session).await?;
-                if change.has_worktree { "It is being discarded." } else { "It has left the inbox." }
+                if change.has_worktree { "It is being discarded." } else { "It was removed from the inbox." }
             }
         }))
     }

@@ -21,7 +21,7 @@ use super::{Bot, ChatThread, Content, JOBS, Update, asking, changes::ChangeButto
 /// How long the id of an update is remembered. Telegram may repeat one for a day, and Slack for minutes.
 const SEEN_UPDATE_LIFETIME: Duration = Duration::from_hours(48);
 pub(super) const COMMANDS: [&str; 6] = ["help", "new", "pair", "start", "status", "stop"];
-const HELP: &str = "Write a task to start a session, and more to steer it.\n/new starts another, /stop interrupts, and /status says how it is.";
+const HELP: &str = "Send a task to start a session, and more messages to guide it.\n/new starts a new session, /stop interrupts the agent, and /status shows what it is doing.";
 
 /// What an update asks the worker to do.
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl Bot {
                     Some(button) if role >= Some(DeviceRole::Owner) => Job::PressForChange(button),
                     Some(_) => reply("Only an owner may do that."),
                     None if role >= Some(DeviceRole::Approver) => Job::Press,
-                    None => reply("You may not answer this."),
+                    None => reply("You do not have permission to answer this."),
                 }));
             }
         };
@@ -92,11 +92,15 @@ impl Bot {
             return Ok(self.pair(&update.user, rest).await?.map(reply));
         }
         let Some(role) = role else {
-            tracing::info!("{}: the user {:?} is neither listed nor paired, and is not heard", self.name, update.user);
+            tracing::info!(
+                "{}: the user {:?} is neither listed nor paired, so their messages are ignored",
+                self.name,
+                update.user
+            );
             return Ok(None);
         };
         let (job, required_role) = match &*command {
-            "" => (reply("Only text is read here."), DeviceRole::Viewer),
+            "" => (reply("Only text messages are supported here."), DeviceRole::Viewer),
             "/start" | "/help" => (reply(HELP), DeviceRole::Viewer),
             "/status" => (Job::Status, DeviceRole::Viewer),
             "/stop" => (Job::Stop, DeviceRole::Approver),
@@ -104,7 +108,8 @@ impl Bot {
             _ => {
                 let pending = self.open_interactions_in(&update.place).await?;
                 if pending.iter().any(|asked| asking::is_secret(&asked.request)) {
-                    let why = "That was not passed on, in case it is the secret. Answer by the link, or dismiss the question.";
+                    let why = "Your message was not sent to the agent because it might be the secret. Use the link to \
+                         answer, or dismiss the question.";
                     (reply(why), DeviceRole::Viewer)
                 } else if let Some(session) = self.session_replied_to(update).await? {
                     (Job::SendTo(session, text.trim().to_owned()), DeviceRole::Owner)
@@ -120,7 +125,7 @@ impl Bot {
         Ok(Some(if role >= required_role {
             job
         } else {
-            reply(&format!("That takes the role {required_role}, and you have the role {role}."))
+            reply(&format!("That requires the role {required_role}, and you have the role {role}."))
         }))
     }
 
@@ -177,10 +182,10 @@ impl Bot {
                     .store
                     .put_key_values([KeyValue::new(&self.key_scope("users"), user, (&id, role)).of_device(Some(id))])
                     .await?;
-                Some("You are paired. /help says what you can do.")
+                Some("You are paired. /help shows what you can do.")
             }
             Err(SignInRefusal::Throttled(_)) => None,
-            Err(_) => Some("That code is wrong, or has expired. `drover pair` makes another."),
+            Err(_) => Some("That code is wrong or has expired. Run `drover pair` to get a new one."),
         })
     }
 }

@@ -108,7 +108,7 @@ impl Slack {
 
 /// Passes the socket's updates to the bot. Returns `Ok` when Slack asks for a new socket.
 async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, bot_id: &str) -> Result<(), SendError> {
-    let broken = |error| SendError::new(format_args!("Slack's socket broke: {error}"));
+    let broken = |error| SendError::new(format_args!("the connection to Slack was lost: {error}"));
     loop {
         let mut next = timeout(SILENCE_TIMEOUT, socket.next()).await;
         if next.is_err() {
@@ -116,12 +116,12 @@ async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, bot_id: 
             next = timeout(SILENCE_TIMEOUT, socket.next()).await;
         }
         let frame =
-            next.ok().flatten().ok_or_else(|| SendError::new("Slack's socket has gone silent"))?.map_err(broken)?;
+            next.ok().flatten().ok_or_else(|| SendError::new("Slack's socket stopped responding"))?.map_err(broken)?;
         let envelope: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
         match envelope["type"].as_str() {
             Some("hello") => bot.mark_connected().await?,
             Some("disconnect") if envelope["reason"] == "link_disabled" => {
-                return Err(SendError::new("Socket Mode is switched off for this app"));
+                return Err(SendError::new("Socket Mode is disabled for this app"));
             }
             Some("disconnect") => return Ok(()),
             _ => {}

@@ -187,7 +187,7 @@ impl Bot {
             return Ok(format!("{OUT_OF_DATE}: it was already {}.", asking::outcome_label(&asked).to_lowercase()));
         }
         let Some(resolution) = asking::resolution_for_button(&asked.request, action) else {
-            return Ok("That is not one of its answers.".to_owned());
+            return Ok("That is not one of the possible answers.".to_owned());
         };
         self.mark_answered_here(&asked.id).await?;
         Ok(asking::outcome_label(&self.channels.inbox.resolve(id, resolution, self.answerer_name(update)).await?)

@@ -60,7 +60,7 @@ impl Channels {
     fn push_service_origin(&self, endpoint: &str) -> Result<String, String> {
         let url = match Url::parse(endpoint) {
             Ok(url) if endpoint.len() <= MAX_ENDPOINT_BYTES => url,
-            _ => return Err("the endpoint is no address".into()),
+            _ => return Err("the endpoint is not a valid address".into()),
         };
         let origin = url.origin().ascii_serialization();
         let host = format!(".{}", url.domain().unwrap_or_default());
@@ -76,7 +76,7 @@ impl Channels {
         if is_usual || is_listed {
             Ok(origin)
         } else {
-            Err(format!("{origin} is no known push service; add it to notifications.push_origins"))
+            Err(format!("{origin} is not a known push service; add it to notifications.push_origins"))
         }
     }
 

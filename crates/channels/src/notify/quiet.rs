@@ -8,7 +8,8 @@ use jiff::{civil::Time, tz::TimeZone};
 /// How much longer the quiet hours last, or zero outside them. The error says what is wrong with them.
 pub(crate) fn time_left(hours: &QuietHours, now: Timestamp) -> Result<Duration, String> {
     let time = |text: &str| {
-        Time::strptime("%H:%M", text.trim()).map_err(|_| format!("{text:?} is no time of day; write it as 22:00"))
+        Time::strptime("%H:%M", text.trim())
+            .map_err(|_| format!("{text:?} is not a valid time of day; write it as 22:00"))
     };
     let zone = match hours.timezone.as_deref().map(str::trim) {
         Some(name) => {
@@ -19,7 +20,7 @@ pub(crate) fn time_left(hours: &QuietHours, now: Timestamp) -> Result<Duration, 
     let from = time(&hours.from)?;
     let until = time(&hours.until)?;
     if from == until {
-        return Err("quiet hours must end at another time than they begin".into());
+        return Err("quiet hours must have different start and end times".into());
     }
     let local = zone.to_datetime(jiff::Timestamp::from_millisecond(now.as_millis()).unwrap_or_default());
     let has_begun = local.time() >= from;

@@ -83,7 +83,7 @@ impl Channels {
             }
             // `notifies` is set on only one failure of an outage, once the outage has lasted a while.
             EventData::StepFailed(failed) if failed.outage.as_ref().is_some_and(|outage| outage.notifies) => {
-                let body = format!("The turn waits, and will go on by itself.\n{}", failed.error);
+                let body = format!("The turn is waiting, and will continue automatically.\n{}", failed.error);
                 (Category::ProviderDown, body, own_page)
             }
             EventData::BudgetReached(reached) => (Category::BudgetReached, reached.text.clone(), "usage".to_owned()),

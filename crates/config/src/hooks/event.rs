@@ -90,10 +90,10 @@ impl HookEvent {
     /// Why Drover does not run this event's hooks, and what to do instead. `None` if it runs them.
     pub fn why_not_run(self) -> Option<&'static str> {
         match self {
-            Self::Setup => Some("it belongs to `claude --init`, which Drover lacks; use SessionStart"),
-            Self::TeammateIdle => Some("Drover has children, and no teams; use SubagentStop"),
+            Self::Setup => Some("it belongs to `claude --init`, which Drover does not have; use SessionStart"),
+            Self::TeammateIdle => Some("Drover has child sessions but no teams; use SubagentStop"),
             Self::TaskCreated | Self::TaskCompleted => {
-                Some("Drover's task list is written whole, by one call; use PreToolUse with the matcher TodoWrite")
+                Some("Drover writes the whole task list in one call; use PreToolUse with the matcher TodoWrite")
             }
             Self::PreModelSwitch => {
                 Some("a model is a setting of the session, which changes at once; use PostModelSwitch")
@@ -102,9 +102,9 @@ impl HookEvent {
                 Some("a project's settings change only when you trust them again, with `drover policy trust`")
             }
             Self::CwdChanged => Some("a session keeps its folder, and each command starts there"),
-            Self::FileChanged => Some("Drover watches no files; use PostToolUse with the matcher Write|Edit"),
+            Self::FileChanged => Some("Drover does not watch files; use PostToolUse with the matcher Write|Edit"),
             Self::DirectoryAdded => Some("a session's folders are set when it starts; use SessionStart"),
-            Self::MessageDisplay => Some("each client shows a message as the log has it"),
+            Self::MessageDisplay => Some("clients show each message exactly as it is stored"),
             Self::PreSkillShellCommand => {
                 Some("an inline command goes through the policy; use a rule, or PreToolUse with the matcher Bash")
             }
@@ -117,8 +117,8 @@ impl HookEvent {
     /// In Claude Code such a hook makes or removes the worktree itself. Here it would make a second one beside Drover's.
     pub fn why_only_in_own_files(self) -> Option<&'static str> {
         matches!(self, Self::WorktreeCreate | Self::WorktreeRemove).then_some(
-            "Drover makes and removes its worktrees itself; have the hook work on `worktree_path`, and declare it in \
-             .drover/hooks.json or ~/.drover/hooks.json",
+            "Drover creates and removes its worktrees itself; have the hook work on `worktree_path`, and declare it \
+             in .drover/hooks.json or ~/.drover/hooks.json",
         )
     }
 

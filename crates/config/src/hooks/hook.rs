@@ -117,7 +117,7 @@ impl Hook {
             (HookEvent::PreToolUse | HookEvent::PermissionRequest, OnFailure::Block) => {
                 Some("the calls that it guards are denied")
             }
-            (HookEvent::PreToolUse, _) => Some("the calls that it guards ask"),
+            (HookEvent::PreToolUse, _) => Some("the calls that it guards need approval"),
             (_, OnFailure::Continue) => None,
             (HookEvent::PostToolUse, _) => Some("the output that it would see is withheld"),
             (HookEvent::Elicitation | HookEvent::ElicitationResult, OnFailure::Block) => {
@@ -176,7 +176,10 @@ impl Hook {
         let seconds = field(declared, "timeout").and_then(Value::as_f64).filter(|seconds| *seconds > 0.0);
         let mut remarks = Vec::new();
         if reports_late_block {
-            remarks.push("its `asyncRewake` starts no turn: an idle session's model is told in the next".to_owned());
+            remarks.push(
+                "its `asyncRewake` does not start a turn: an idle session's model gets the result in the next turn"
+                    .to_owned(),
+            );
         }
         Self {
             moment,

@@ -27,7 +27,7 @@ pub use self::{
 const MAX_HOOKS: usize = 100;
 /// An event's name with no more wrong letters than this is a misspelt `PreToolUse`.
 const MAX_TYPOS: usize = 2;
-const CORRECT_IT: &str = "correct it, or take it out";
+const CORRECT_IT: &str = "fix it or remove it";
 
 /// The hooks that some documents declare.
 #[derive(Clone, Debug, Default)]
@@ -67,11 +67,14 @@ impl Hooks {
 
     /// Stands for a file whose hooks are unknown. Any of them may be a guard, so every call asks.
     pub fn unreadable(source: &HookSource, why: &str) -> Self {
-        let reason = format!("they cannot be read, so every tool call asks: {why}");
+        let reason = format!("they cannot be read, so every tool call needs approval: {why}");
         let item = InventoryItem::unused(InventoryKind::Hook, "its hooks", &source.name, reason);
         Self {
             hooks: vec![Hook::broken(HookEvent::PreToolUse, source, why)],
-            warnings: vec![format!("{}: its hooks cannot be run, so every tool call asks: {why}", source.name)],
+            warnings: vec![format!(
+                "{}: its hooks cannot be run, so every tool call needs approval: {why}",
+                source.name
+            )],
             unused: vec![item.with_remedy("correct the file")],
         }
     }
@@ -154,7 +157,7 @@ impl Hooks {
     /// `why` may end in advice, after a semicolon.
     fn leave_out_event(&mut self, event: &str, groups: &Value, source: &HookSource, why: &str) {
         self.warnings.push(format!("{}: a hook for {event} is not run: {why}", source.name));
-        let (reason, remedy) = why.split_once("; ").unwrap_or((why, "take it out, unless another agent needs it"));
+        let (reason, remedy) = why.split_once("; ").unwrap_or((why, "remove it, unless another agent needs it"));
         for (group, declared) in declarations(groups) {
             let label = hook::label(event, group, declared, source);
             self.unused

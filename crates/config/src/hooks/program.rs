@@ -40,7 +40,7 @@ impl HookProgram {
             }
         };
         if words.iter().any(|word| word.contains('\0')) {
-            return Err("its command holds a NUL character".to_owned());
+            return Err("its command contains a NUL character".to_owned());
         }
         for option in words.iter().flat_map(|word| word.split("${user_config.").skip(1)) {
             let option = option.split('}').next().unwrap_or_default();

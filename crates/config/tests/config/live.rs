@@ -115,7 +115,7 @@ fn a_patch_that_adds_a_fault_changes_nothing_and_an_old_fault_does_not_stop_one(
         (json!({"mode": "yolo"}), "unknown mode"),
         (json!({"providers": {"main": null}}), "unknown provider \"main\""),
         (json!({"store": {"url": "mysql://h"}}), "postgres://USER"),
-        (json!({"aliases": {"a": [null]}}), "no form in TOML"),
+        (json!({"aliases": {"a": [null]}}), "cannot be written in TOML"),
         (json!([]), "JSON object"),
     ];
     for (patch, expected) in refused {
@@ -127,7 +127,7 @@ fn a_patch_that_adds_a_fault_changes_nothing_and_an_old_fault_does_not_stop_one(
     assert!(!config.patch(&json!({"titles": false})).unwrap().wants_titles());
 
     fs::write(&path, "model = [").unwrap();
-    assert!(config.patch(&json!({"titles": true})).unwrap_err().to_string().contains("mend the file first"));
+    assert!(config.patch(&json!({"titles": true})).unwrap_err().to_string().contains("fix the file first"));
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn a_provider_that_lacks_something_says_what_to_set() {
         ("", "azure", ("AZURE_OPENAI_API_KEY", "k"), "set AZURE_OPENAI_ENDPOINT"),
         ("", "vertex", ("GOOGLE_CLOUD_PROJECT", "p1"), "api_key_command = [\"gcloud\""),
         (header, "openai", ("OTHER", "x"), "in its header x-team, TEAM is not set"),
-        (header, "openai", ("TEAM", "one\ntwo"), "its header x-team holds a control character"),
+        (header, "openai", ("TEAM", "one\ntwo"), "its header x-team contains a control character"),
     ] {
         let fault = provider(text, name, &[set]).fault.clone().unwrap();
         assert!(fault.contains(expected), "{fault}");
@@ -94,9 +94,9 @@ fn a_printed_key_is_still_known_after_the_settings_have_changed() {
 #[test]
 fn a_key_command_or_header_that_cannot_work_is_an_error_that_repeats_no_secret() {
     for (lines, expected) in [
-        ("api_key_command = 'get-key hush'", "api_key_command is a list"),
-        ("api_key_command = []", "api_key_command is a list"),
-        ("api_key_command = ['./get-key']", "api_key_command is a list"),
+        ("api_key_command = 'get-key hush'", "api_key_command must be a list"),
+        ("api_key_command = []", "api_key_command must be a list"),
+        ("api_key_command = ['./get-key']", "api_key_command must be a list"),
         ("api_key_command = ['get-key']\napi_key_env = 'KEY'", "api_key_command and another key"),
         ("headers = { 'x-key: hush' = '' }", "headers has a name that cannot be sent"),
     ] {

@@ -66,7 +66,7 @@ impl Follower {
                 EventData::MessageAdded(added) if message.as_ref() == Some(&added.id) => message = None,
                 EventData::HooksRan(ran) if message.is_some() && ran.message_id == message => {
                     if let Some(why) = ran.block {
-                        return Err(anyhow!("a hook has blocked the message: {why}"));
+                        return Err(anyhow!("a hook blocked the message: {why}"));
                     }
                 }
                 EventData::InteractionOpened(opened) => self.ask(opened, None),

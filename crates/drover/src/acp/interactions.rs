@@ -57,7 +57,10 @@ pub async fn ask(
         return Some(resolution);
     }
     let id = short_id(opened.id.as_str());
-    let advice = format!("\n{}\nThis waits in the inbox: `drover answer {id}`.\n", terminal_safe(&request.title));
+    let advice = format!(
+        "\n{}\nThis is waiting in the inbox. To answer, run `drover answer {id}`.\n",
+        terminal_safe(&request.title)
+    );
     editor.update(session, agent_text(&advice));
     None
 }

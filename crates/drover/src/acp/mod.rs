@@ -86,7 +86,7 @@ impl Acp {
                 }
                 Err(_) if line.trim_ascii().is_empty() => {}
                 Err(_) => {
-                    let error = Error::new(ErrorCode::ParseError.into(), "the line is no JSON-RPC message");
+                    let error = Error::new(ErrorCode::ParseError.into(), "the line is not a JSON-RPC message");
                     editor.reply(&Value::Null, Err(error));
                 }
             }

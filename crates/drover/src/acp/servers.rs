@@ -48,7 +48,9 @@ fn translate(listed: &[Value], is_local: bool) -> (SessionServers, Vec<String>) 
         let name = McpServer::nearest_name(given_name);
         match McpServer::check_name(&name).and_then(|()| entry(server, is_local)) {
             Ok(_) if own.servers.contains_key(&name) => {
-                warnings.push(format!("the editor's MCP server {given_name:?} is left out: another is called {name}"));
+                warnings.push(format!(
+                    "the editor's MCP server {given_name:?} is left out: another server is already named {name}"
+                ));
             }
             Ok(entry) => drop(own.servers.insert(name, entry)),
             Err(why) => warnings.push(format!("the editor's MCP server {given_name:?} is left out: {why}")),
@@ -60,7 +62,7 @@ fn translate(listed: &[Value], is_local: bool) -> (SessionServers, Vec<String>) 
 /// A server as `[mcp.NAME]` would have it.
 fn entry(server: &Value, is_local: bool) -> Result<Value, String> {
     // The parser's own error could quote a secret.
-    let server = EditorServer::deserialize(server).map_err(|_| "it is not as ACP describes a server")?;
+    let server = EditorServer::deserialize(server).map_err(|_| "it does not match ACP's format for a server")?;
     let table = |pairs: Vec<Pair>| pairs.into_iter().map(|pair| (pair.name, pair.value.into())).collect::<Map<_, _>>();
     let entry = match (server.transport.as_deref(), server.command, server.url) {
         (None | Some("stdio"), Some(_), _) if !is_local => {
@@ -70,7 +72,7 @@ fn entry(server: &Value, is_local: bool) -> Result<Value, String> {
             json!({"command": command, "args": server.args, "env": table(server.env)})
         }
         (None | Some("http"), _, Some(url)) => json!({"url": url, "headers": table(server.headers)}),
-        _ => return Err("Drover takes a command on stdio, or a url over Streamable HTTP".to_owned()),
+        _ => return Err("Drover supports a command over stdio, or a url over Streamable HTTP".to_owned()),
     };
     McpServer::read(&entry).map(|_| entry)
 }

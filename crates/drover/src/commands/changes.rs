@@ -21,10 +21,15 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  drover changes        List the open changes
+  drover changes ID     Show one change, with its checks and review
+  drover changes --all  Include merged and discarded changes")]
 pub struct Changes {
-    /// Show this session's change whole, with its proof
+    /// Show this session's change in full, with its checks and review
     id: Option<SessionId>,
-    /// Also list those that have been merged or discarded
+    /// Also list merged and discarded changes
     #[arg(long, conflicts_with = "id")]
     all: bool,
     #[command(flatten)]
@@ -48,7 +53,7 @@ impl Changes {
         }
         if changes.is_empty() {
             let what = if self.all { "no changes" } else { "no open changes" };
-            screen::note(format_args!("{what}; `drover run --worktree TASK` begins one"));
+            screen::note(format_args!("{what}; to start one, run `drover run --worktree TASK`"));
         }
         proof::print_summaries(&changes)
     }
@@ -83,10 +88,14 @@ impl Check {
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  drover pr     Open a pull request for this folder's latest session
+  drover pr ID  Open or update the pull request of that session")]
 pub struct PullRequest {
     #[command(flatten)]
     which: SessionChoice,
-    /// Publish also what is a surprise, such as a huge file, or commits of the base branch that the forge lacks
+    /// Publish despite warnings, such as a huge file, or commits of the base branch that are not pushed yet
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -132,7 +141,10 @@ async fn request_and_follow(
     let settled = match watched.ending {
         Ending::NeedsAnswer => return Ok(Requested::Left(Exit::Waiting)),
         Ending::Left => {
-            screen::note(format_args!("\nit goes on; `drover changes {}` shows how it stands", short_id(id.as_str())));
+            screen::note(format_args!(
+                "\nthe work continues; to see its status, run `drover changes {}`",
+                short_id(id.as_str())
+            ));
             return Ok(Requested::Left(Exit::Interrupted));
         }
         Ending::Settled(settled) => settled,

@@ -22,22 +22,27 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  drover diff              Show what this folder's latest session changed
+  drover diff ID --turn 3  Show what that session changed from turn 3 onward
+  drover diff -- src/      Show only the changes in src/")]
 pub struct Diff {
     #[command(flatten)]
     which: SessionChoice,
-    /// Only these files, folders or patterns
+    /// Show only these files, folders or patterns
     #[arg(last = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Since before this turn [default: the first]
+    /// Show the changes from this turn onward [default: the first turn]
     #[arg(long)]
     turn: Option<u32>,
-    /// Only name the files
+    /// Show only the names of the changed files
     #[arg(long)]
     names: bool,
-    /// Only say how many lines each file changes
+    /// Show only how many lines changed in each file
     #[arg(long, conflicts_with_all = ["names", "json"])]
     stat: bool,
-    /// Print it all at once, even on a terminal
+    /// Do not use a pager, even on a terminal
     #[arg(long)]
     no_pager: bool,
     #[command(flatten)]

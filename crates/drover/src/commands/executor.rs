@@ -12,10 +12,10 @@ use crate::screen;
 
 #[derive(Args)]
 pub struct Executor {
-    /// Where to listen, such as 0.0.0.0:7718
+    /// The address to listen on, such as 0.0.0.0:7718
     #[arg(long, value_name = "ADDRESS", required_unless_present = "role")]
     listen: Option<String>,
-    /// A PEM file with a certificate and its key [default: one that is made and kept in the home]
+    /// A PEM file with a certificate and its key [default: a generated one, kept in Drover's home]
     #[arg(long, value_name = "FILE", requires = "listen")]
     certificate: Option<PathBuf>,
     /// What a server starts one with.

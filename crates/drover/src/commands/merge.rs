@@ -29,13 +29,17 @@ use crate::{
 const MAX_LISTED: usize = 50;
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  drover merge --dry-run  Show what this folder's latest session would merge
+  drover merge ID         Merge that session's work into the branch that it came from")]
 pub struct Merge {
     #[command(flatten)]
     which: SessionChoice,
-    /// Only say what it would bring
+    /// Show what would be merged, without merging
     #[arg(long, conflicts_with_all = ["json", "wait"])]
     dry_run: bool,
-    /// Merge in spite of a failed or stale check, a surprise, or what would not arrive whole
+    /// Merge despite a failed or stale check, a warning such as a huge file, or work that would be left out
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -49,7 +53,7 @@ impl Merge {
         if let Some(change) = closed_change(&client, &self.which).await
             && change.status == ChangeStatus::Merged
         {
-            screen::note(format_args!("{} has been merged already", change.branch));
+            screen::note(format_args!("{} is already merged", change.branch));
             return Ok(Exit::Done);
         }
         let (session, worktree) = self.which.with_worktree(&client).await?;
@@ -73,7 +77,7 @@ impl Merge {
             follow_beside(&client, &self.watch, &target, client.merge_worktree_with(&id, &asked)).await?
         } else {
             if is_queued && !self.force {
-                screen::note("it is in the merge queue already");
+                screen::note("it is already in the merge queue");
             } else {
                 client.queue_merge(&id, &asked).await?;
                 target.has_requested = !is_queued;
@@ -104,13 +108,13 @@ impl Merge {
             if !change.blockers.is_empty() && !self.force {
                 let id = short_id(change.session_id.as_str());
                 bail!(
-                    "nothing was merged into {into}. To check it again, run `drover check {id}`; \
-                     to merge it all the same, add --force"
+                    "nothing was merged into {into}. To check it again, run `drover check {id}`; to merge it anyway, \
+                     add --force"
                 );
             }
         }
         if !preview.surprises.is_empty() && !self.force {
-            bail!("nothing was merged into {into}. To merge it all the same, add --force");
+            bail!("nothing was merged into {into}. To merge it anyway, add --force");
         }
         Ok(())
     }
@@ -149,7 +153,10 @@ fn end_dry_run(preview: &MergePreview, worktree: &Worktree) -> Result<Exit> {
     let MergePreview { into, conflicts, commits, kept, kept_in, .. } = preview;
     if !conflicts.is_empty() {
         let paths = conflicts.join(", ");
-        bail!("{} conflicts with {into} in {paths}. A merge would have the agent resolve that first", worktree.branch);
+        bail!(
+            "{} conflicts with {into} in {paths}. If you merge, the agent resolves the conflicts first",
+            worktree.branch
+        );
     }
     let count = if *commits > 0 { format!("; commits: {commits}") } else { String::new() };
     screen::note(format_args!("this would be merged into {into}{count}"));
@@ -162,7 +169,7 @@ fn end_dry_run(preview: &MergePreview, worktree: &Worktree) -> Result<Exit> {
 /// Says how a merge has ended. `place` is the folder, or the repository on a forge, whose branch was to get the work.
 fn report_merge(watched: Watched, id: &str, branch: &str, place: &str, preview: &MergePreview) -> Result<Exit> {
     let last_warning = watched.last_warning.as_deref();
-    let stays = format!("it stays in the merge queue; `drover merge {id}` returns to it");
+    let stays = format!("it stays in the merge queue; to follow it again, run `drover merge {id}`");
     match watched.ending {
         Ending::Closed(closed) if closed.merged => {
             let into = closed.into.as_ref().unwrap_or(&preview.into);
@@ -177,11 +184,11 @@ fn report_merge(watched: Watched, id: &str, branch: &str, place: &str, preview: 
             bail!(report::with_reason(&what, &reason, last_warning))
         }
         Ending::NotRemoved(reason) => {
-            screen::warn(report::with_reason("it is merged, but its worktree is still there", &reason, last_warning));
+            screen::warn(report::with_reason("it is merged, but its worktree was not removed", &reason, last_warning));
             Ok(Exit::Done)
         }
         Ending::HeldUp(reason) => {
-            screen::error(report::with_reason("the merge is held up", &reason, last_warning));
+            screen::error(report::with_reason("the merge is blocked", &reason, last_warning));
             screen::note(stays);
             Ok(Exit::Failed)
         }
@@ -190,7 +197,7 @@ fn report_merge(watched: Watched, id: &str, branch: &str, place: &str, preview: 
             Ok(Exit::Waiting)
         }
         Ending::Left => {
-            screen::note(format_args!("\n{stays}, and `drover sessions interrupt {id}` takes it out"));
+            screen::note(format_args!("\n{stays}; to remove it from the queue, run `drover sessions interrupt {id}`"));
             Ok(Exit::Interrupted)
         }
         Ending::Closed(_) | Ending::Blocked | Ending::Turn(_) | Ending::Settled(_) => {
@@ -217,7 +224,7 @@ pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
     {
         // It has ended, and waits only to tell where its work is kept. So nothing can be lost.
         client.discard_worktree(&change.session_id).await?;
-        screen::note("the change has left the inbox; no branch was deleted");
+        screen::note("the change was removed from the inbox; no branch was deleted");
         return Ok(Exit::Done);
     }
     let (session, worktree) = which.with_worktree(&client).await?;
@@ -225,20 +232,20 @@ pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
     let change = client.change(&id).await.ok().map(|detail| detail.change);
     let pull_request = change.filter(|change| change.status.is_open()).and_then(|change| change.pull_request);
     let closing = pull_request.as_ref().map(|open| format!(", and close {}", open.url)).unwrap_or_default();
-    confirm(&format!("Throw away {}, with all its work{closing}?", worktree.branch), yes).await?;
+    confirm(&format!("Discard {} and all its work{closing}?", worktree.branch), yes).await?;
     let target = Followed::from_position(Goal::Closed, watch::last_event_position(&client, &id).await?, session);
     let watched = follow_beside(&client, &WatchFlags::default(), &target, client.discard_worktree(&id)).await?;
     let last_warning = watched.last_warning.as_deref();
     match watched.ending {
         Ending::Stopped(reason) | Ending::HeldUp(reason) | Ending::NotRemoved(reason) => {
-            bail!(report::with_reason("its worktree is still there", &reason, last_warning))
+            bail!(report::with_reason("its worktree was not removed", &reason, last_warning))
         }
         Ending::NeedsAnswer => Ok(Exit::Waiting),
         Ending::Left => Ok(Exit::Interrupted),
         Ending::Closed(_) | Ending::Turn(_) | Ending::Settled(_) | Ending::Blocked => {
             screen::note(format_args!("discarded {}", worktree.branch));
             if let Some(open) = &pull_request {
-                screen::note(format_args!("{} is being closed; the inbox says if that fails", open.url));
+                screen::note(format_args!("{} is being closed; if that fails, the inbox will show it", open.url));
             }
             Ok(Exit::Done)
         }

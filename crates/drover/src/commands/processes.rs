@@ -62,7 +62,7 @@ pub async fn stop(all: bool) -> Result<()> {
         (true, _) => "the server has stopped",
         (false, true) => "the server has stopped, and these have been ended:",
         (false, false) => {
-            "the server has stopped; these run on for executor.grace_seconds, or until `drover stop --all`:"
+            "the server has stopped; these keep running for executor.grace_seconds, or until `drover stop --all`:"
         }
     });
     if processes.is_empty() { Ok(()) } else { show(&processes, Format { json: false }) }

@@ -14,9 +14,9 @@ const UNIT: &str = include_str!("../../drover.service");
 
 #[derive(Subcommand)]
 pub enum Service {
-    /// Have systemd run the server from now on, and at each login
+    /// Install a systemd service that starts the server now and at each login
     Install,
-    /// Stop the server, and remove that unit
+    /// Stop the server, and remove its systemd service
     Uninstall,
 }
 
@@ -55,7 +55,8 @@ impl Service {
         systemctl(&["restart", NAME])?;
         screen::print(screen::terminal_safe(&path.to_string_lossy()))?;
         screen::note(
-            "it has none of this shell's keys, so store them with `drover secrets set`; `loginctl enable-linger` keeps it up after logout",
+            "the service does not get this shell's API keys, so store them with `drover secrets set`; to keep it \
+             running after you log out, run `loginctl enable-linger`",
         );
         Ok(())
     }
@@ -68,7 +69,7 @@ fn quoted(text: &str) -> String {
 
 fn systemctl(words: &[&str]) -> Result<()> {
     let ran = Command::new("systemctl").arg("--user").args(words).output();
-    let ran = ran.context("cannot run systemctl; with no systemd, have your own service manager run `drover serve`")?;
+    let ran = ran.context("cannot run systemctl; without systemd, have your own service manager run `drover serve`")?;
     ensure!(
         ran.status.success(),
         "systemctl --user {} failed: {}",

@@ -24,7 +24,7 @@ pub async fn nodes(format: Format) -> Result<()> {
             status.push_str(", leads");
         }
         if !node.has_key {
-            status.push_str(", lacks the key");
+            status.push_str(", does not have the secret key");
         }
         [
             node.id.clone(),
@@ -48,14 +48,14 @@ pub async fn nodes(format: Format) -> Result<()> {
 
 #[derive(Subcommand)]
 pub enum Store {
-    /// Move the data from SQLite to an empty PostgreSQL database, verify it, and use that from now on
+    /// Move the data from SQLite to an empty PostgreSQL database, verify it, and switch to that database
     Migrate {
         #[arg(long, value_name = "URL")]
         to: String,
     },
     /// Copy the store to a new SQLite file, and verify it. The server may be running
     Backup { file: PathBuf },
-    /// Read the whole store, and say what is wrong with it
+    /// Check the whole store for errors
     Check,
 }
 
@@ -65,11 +65,11 @@ impl Store {
         let (copied, advice) = match self {
             Self::Migrate { to } => (
                 stores::migrate(&home, variables::all(), &to).await?,
-                "config.toml names the database now, and drover.db is no longer used",
+                "config.toml now names the database, and drover.db is no longer used",
             ),
             Self::Backup { file } => (
                 stores::back_up(&home, variables::all(), &file).await?,
-                "its secrets open only with the secret key, which is not in it",
+                "the backup does not include the secret key, which is required to decrypt its secrets",
             ),
             Self::Check => {
                 let (faults, events) = stores::check(&home, variables::all()).await?;

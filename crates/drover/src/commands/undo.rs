@@ -29,25 +29,30 @@ pub(super) fn change_line(change: &Change, session: &Session, verbs: Verbs) -> S
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  drover rewind                        Undo the last turn of this folder's latest session
+  drover rewind ID --turn 2 --dry-run  Show what undoing turn 2 and later turns would change
+  drover rewind --undo                 Undo the latest rewind")]
 pub struct Rewind {
     #[command(flatten)]
     which: SessionChoice,
-    /// Undo this turn and all later [default: the last]
+    /// Undo this turn and all later turns [default: the last turn]
     #[arg(long)]
     turn: Option<u32>,
     /// Undo the latest rewind instead
     #[arg(long, conflicts_with = "turn")]
     undo: bool,
-    /// Only say what would be overwritten
+    /// Show what would be overwritten, without changing anything
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
-    /// Also take back what may be somebody else's, and overwrite what does not merge
+    /// Also undo changes that may be someone else's, and overwrite conflicting changes
     #[arg(long)]
     force: bool,
-    /// Go ahead though some of the files, or all, cannot be brought back
+    /// Continue even if some or all of the files cannot be restored
     #[arg(long)]
     partial: bool,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
@@ -72,11 +77,18 @@ impl Rewind {
         let shortfall = if self.partial { None } else { preview.shortfall.as_ref() };
         match shortfall {
             Some(why) if self.yes || self.dry_run || !std::io::stdin().is_terminal() => {
-                let more = if preview.can_force { "; to overwrite what is named too, --force" } else { "" };
-                bail!("nothing was rewound: {why}. To take back the conversation and what can be, add --partial{more}");
+                let more = if preview.can_force { "; to overwrite the named files too, add --force" } else { "" };
+                bail!(
+                    "nothing was rewound: {why}. To undo the conversation and the files that can be restored, add \
+                     --partial{more}"
+                );
             }
             Some(why) => {
-                confirm(&format!("It cannot be whole: {why}. Rewind the conversation and the rest?"), false).await?
+                confirm(
+                    &format!("Not everything can be rewound: {why}. Rewind the conversation and the other files?"),
+                    false,
+                )
+                .await?
             }
             None if self.dry_run => {
                 if changes_nothing {
@@ -96,8 +108,11 @@ impl Rewind {
             return Ok(());
         }
         let has_changed_nothing = done.changes.is_empty() && done.refs.is_empty();
-        let outcome = if has_changed_nothing { "rewound, with no change to a file" } else { "rewound" };
-        screen::note(format_args!("{outcome}; `drover rewind {} --undo` takes it back", short_id(session.id.as_str())));
+        let outcome = if has_changed_nothing { "rewound; no file was changed" } else { "rewound" };
+        screen::note(format_args!(
+            "{outcome}; to undo this, run `drover rewind {} --undo`",
+            short_id(session.id.as_str())
+        ));
         Ok(())
     }
 }
@@ -109,10 +124,10 @@ pub struct Fork {
     /// The last turn to keep [default: all]
     #[arg(long)]
     turn: Option<u32>,
-    /// What drives the new session
+    /// The agent for the new session
     #[arg(long)]
     agent: Option<String>,
-    /// provider/model, or an alias
+    /// The model for the new session: provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
     #[command(flatten)]

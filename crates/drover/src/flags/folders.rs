@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(Args, Default)]
 pub struct FolderFlags {
-    /// This folder instead of the current one. In another environment, a relative one starts from the home there
+    /// Use this folder instead of the current one. In another environment, a relative path starts from its home folder
     #[arg(short = 'C', value_name = "DIR")]
     pub folder: Option<PathBuf>,
     /// The environment that the folder is in [default: local]
@@ -75,7 +75,7 @@ pub async fn latest_session(client: &Client, cwd: String, fits: fn(&Session) -> 
             return Ok(session);
         }
     }
-    Err(usage_error(format!("there is no session in {cwd} that this could be done to")))
+    Err(usage_error(format!("there is no session in {cwd} that this command applies to")))
 }
 
 /// The latest session in exactly this folder. A schedule's run is chosen only if no person has begun a session there,
@@ -134,7 +134,7 @@ impl SessionChoice {
             return Ok((session, worktree));
         }
         let why = match client.change(&session.id).await {
-            Ok(detail) => format!(", since its change has been {}", detail.change.status.label()),
+            Ok(detail) => format!(" because its change has been {}", detail.change.status.label()),
             Err(_) => String::new(),
         };
         Err(usage_error(format!("the session {} has no worktree{why}", screen::short_id(session.id.as_str()))))
@@ -152,13 +152,13 @@ impl SessionChoice {
 /// Where to look for skills, commands and MCP servers.
 #[derive(Args)]
 pub struct LookupFlags {
-    /// This folder instead of the current one
+    /// Use this folder instead of the current one
     #[arg(short = 'C', value_name = "DIR", global = true)]
     pub folder: Option<PathBuf>,
     /// The environment that the folder is in [default: local]
     #[arg(long, global = true)]
     pub env: Option<String>,
-    /// Where this session works, with the roots that it has found
+    /// Use this session's folder, and the other folders that it takes skills from
     #[arg(long, value_name = "ID", global = true, conflicts_with_all = ["folder", "env"])]
     session: Option<String>,
 }
@@ -180,7 +180,7 @@ pub struct SourceFlags {
     /// A branch, a tag or a commit
     #[arg(long)]
     pub revision: Option<String>,
-    /// A folder within it
+    /// A subfolder of the source
     #[arg(long)]
     pub path: Option<String>,
 }

@@ -19,13 +19,13 @@ use crate::variables;
 pub struct SessionFlags {
     #[command(flatten)]
     folder: FolderFlags,
-    /// provider/model, or an alias
+    /// The model to use: provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
-    /// What does the work: codex, claude, or another that `drover agents` lists [default: native]
+    /// The agent to use: codex, claude, or another that `drover agents` lists [default: native]
     #[arg(long)]
     agent: Option<String>,
-    /// How much may be done unasked: read-only, plan, ask, auto or full
+    /// What the agent may do without approval: read-only, plan, ask, auto or full
     #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
     #[command(flatten)]

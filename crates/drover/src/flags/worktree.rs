@@ -6,7 +6,7 @@ use drover_client::protocol::NewSession;
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("checkout").multiple(true))]
 pub struct WorktreeFlags {
-    /// Work on a new branch, in a checkout of its own
+    /// Work on a new branch, in a separate git worktree
     #[arg(long, group = "checkout")]
     worktree: bool,
     /// Work in a worktree, and open a pull request once the work is done

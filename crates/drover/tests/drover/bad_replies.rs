@@ -251,7 +251,7 @@ async fn a_refusal_fails_a_child_a_review_a_schedule_a_workflow_and_a_summary() 
     let filtered = json!({"choices": [{"delta": {"content": r#"{"verdict": "pass", "findings": []}"#}, "finish_reason": "content_filter"}]});
     drover.model.on("JOB", [say("made")]);
     drover.model.on("What the agent says", [stream(&[filtered])]);
-    drover.cli(&["run", "--review", "JOB"]).await.exits(1).says("the reviewer has given no verdict");
+    drover.cli(&["run", "--review", "JOB"]).await.exits(1).says("the reviewer gave no verdict");
 
     std::fs::create_dir(drover.home.join("workflows")).unwrap();
     std::fs::write(drover.home.join("workflows/w.yaml"), "steps: [{id: a, prompt: REFUSED}]").unwrap();

@@ -52,7 +52,7 @@ async fn finished_work_is_listed_with_its_proof_and_a_failed_check_stops_its_mer
     drover.cli(&["attach"]).await.exits(1).says("ready · 2 files");
     drover.cli(&["pr"]).await.exits(2).says("a pull request needs a remote");
     drover.cli(&["merge"]).await.exits(0).prints("added     bad").says("into the branch main");
-    drover.cli(&["merge", &bad]).await.exits(0).says("has been merged already");
+    drover.cli(&["merge", &bad]).await.exits(0).says("is already merged");
     drover.cli(&["check", &bad]).await.exits(2).says("its change has been merged");
     drover.cli(&["discard", "--yes"]).await.exits(0).says("discarded drover/good-task-");
 
@@ -79,7 +79,7 @@ async fn a_merge_goes_on_through_a_conflict_an_approval_and_ctrl_c() {
     merge.finish().await.exits(130).prints("it stays in the merge queue");
     gate.open();
     drover.pending().await;
-    drover.cli(&["merge", &session]).await.exits(3).says("in the merge queue already").says("drover allow");
+    drover.cli(&["merge", &session]).await.exits(3).says("already in the merge queue").says("drover allow");
 
     let mut merge = Process::in_terminal(drover.command(&["merge"]));
     merge.shows("Allow?").await;
@@ -169,9 +169,9 @@ async fn a_run_ends_in_the_address_of_its_pull_request_which_is_told_once() {
     let number = drover.get(&format!("/changes/{later}")).await["pull_request"]["number"].as_u64().expect("a number");
     forge.people.close(number).await;
     drover.event(&later, "worktree.closed", 1).await;
-    drover.cli(&["changes"]).await.exits(0).prints("is in no pull request").says("`drover discard ID`");
+    drover.cli(&["changes"]).await.exits(0).prints("is not in any pull request").says("`drover discard ID`");
     drover.cli(&["sessions"]).await.exits(0).prints("discarded, needs you");
-    drover.cli(&["discard", &later]).await.exits(0).says("has left the inbox");
+    drover.cli(&["discard", &later]).await.exits(0).says("was removed from the inbox");
     assert!(!drover.cli(&["inbox"]).await.exits(0).stdout.contains(&later[..8]));
     assert_holds(&by_hand(&drover, "git branch"), "-kept");
 }

@@ -133,7 +133,7 @@ async fn questions_are_answered_here_or_elsewhere_and_secrets_only_elsewhere(pla
     chat.say(OWNER, None, "/new");
     chat.shows("starts a new session").await;
     chat.say(OWNER, None, "hunter2");
-    chat.shows("not passed on").await;
+    chat.shows("not sent to the agent").await;
     let asked = drover.pending().await;
     assert_holds(&card.text, &format!("https://drover.example/#/inbox/{}", text(&asked["id"])));
     drover.resolve(&asked, json!({"decision": "dismiss"})).await;
@@ -142,7 +142,8 @@ async fn questions_are_answered_here_or_elsewhere_and_secrets_only_elsewhere(pla
     chat.whispers("out of date: it was already dismissed").await;
 
     let is_kept = drover.stores("AND-MORE")
-        || chat.room.lock().messages.iter().filter(|message| message.text.contains("not passed on")).count() == 2;
+        || chat.room.lock().messages.iter().filter(|message| message.text.contains("not sent to the agent")).count()
+            == 2;
     assert!(is_kept, "the second message is lost");
     let card = chat.shows("too long to show").await;
     assert_eq!(card.buttons.len(), 1);
@@ -195,14 +196,14 @@ async fn only_listed_and_paired_users_are_heard(platform: Platform) {
     chat.say(OWNER, None, "MARK");
     let card = chat.shows("touch one").await;
     chat.press(STRANGER, &card, "Allow");
-    chat.whispers("may not answer").await;
+    chat.whispers("do not have permission to answer").await;
     assert_eq!(drover.pending().await["body"], "touch one");
 
     let code = drover.post("/pairing-codes", json!({"role": "approver"})).await["code"].take();
     chat.say(STRANGER, None, &format!("/pair {}", text(&code)));
     chat.shows("You are paired").await;
     chat.say(STRANGER, None, "UNHEARD");
-    chat.shows("takes the role owner").await;
+    chat.shows("requires the role owner").await;
     chat.press(STRANGER, &card, "Allow");
     let card = chat.shows("touch two").await;
 
@@ -213,8 +214,10 @@ async fn only_listed_and_paired_users_are_heard(platform: Platform) {
     until("a new connection", || chat.room.lock().connections > connections).await;
     chat.press(STRANGER, &card, "Allow");
     chat.press(OWNER, &card, "Allow");
-    until("both refusals", || chat.room.lock().whispers.iter().filter(|text| text.contains("may not")).count() == 3)
-        .await;
+    until("both refusals", || {
+        chat.room.lock().whispers.iter().filter(|text| text.contains("do not have permission")).count() == 3
+    })
+    .await;
     assert_eq!(drover.pending().await["body"], "touch two");
     assert!(!drover.stores("UNHEARD"));
 }
@@ -285,14 +288,14 @@ async fn a_change_is_merged_by_the_button_of_its_latest_card_only(platform: Plat
     chat.press(OWNER, &first, "Merge");
     chat.whispers("its files have changed").await;
     chat.press(OWNER, &second, "Discard");
-    let question = chat.shows("Throw away").await;
+    let question = chat.shows("and all its work?").await;
     assert_eq!(drover.read("one"), "");
 
     chat.press(OWNER, &second, "Merge");
     assert_eq!(chat.shows("Merged").await.buttons, []);
     assert_eq!([drover.read("one"), drover.read("two")], ["1\n", "2\n"]);
     chat.press(OWNER, &question, "Yes, discard it");
-    chat.whispers("merged already").await;
+    chat.whispers("already merged").await;
 
     drover.model.on("NEXT", [shell("echo 3 > three; echo 3 >> one"), say("Made three.")]);
     chat.say(OWNER, None, "NEXT");

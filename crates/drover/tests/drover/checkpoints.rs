@@ -84,7 +84,7 @@ async fn a_diff_names_changes_to_gits_index_settings_and_excludes_but_no_refresh
     ] {
         let warnings = warnings_after(script).await;
         assert!(text(&warnings[0]).ends_with(file) && warnings[1].is_null(), "{script}: {warnings}");
-        drover.cli(&["diff"]).await.exits(0).says("of git's own files, the session has changed").says(file);
+        drover.cli(&["diff"]).await.exits(0).says("in git's internal files, the session changed").says(file);
     }
     assert_eq!(warnings_after("echo three > a.txt; git commit -qam three").await, json!([]));
 }
@@ -146,7 +146,7 @@ async fn a_change_of_mode_shows_and_a_rewind_names_what_it_does_in_the_git_folde
     turns(&drover, json!({}), &["git commit -qm agent"]).await;
     by_hand(&drover, "git commit -q --allow-empty -m mine");
     drover.cli(&["rewind", "--dry-run", "--partial"]).await.exits(0).says("its commits stay");
-    drover.cli(&["rewind", "--dry-run", "--force"]).await.exits(0).says("loses the later commits too");
+    drover.cli(&["rewind", "--dry-run", "--force"]).await.exits(0).says("also removes its later commits");
 }
 
 #[tokio::test]
@@ -161,8 +161,8 @@ async fn what_is_not_covered_is_named_in_the_turn_and_in_the_diff_and_stops_a_re
         .await
         .exits(0)
         .says("huge cannot be undone")
-        .says("node_modules has changed, and is not covered");
-    drover.cli(&["rewind", "--yes"]).await.exits(1).says("huge cannot be brought back");
+        .says("node_modules has changed, but checkpoints exclude it");
+    drover.cli(&["rewind", "--yes"]).await.exits(1).says("huge cannot be restored");
     assert!(drover.work.join("made").exists());
     drover.cli(&["rewind", "--yes", "--partial"]).await.exits(0);
     assert_eq!(by_hand(&drover, "echo *"), "huge");
@@ -276,7 +276,7 @@ async fn a_tools_write_in_a_folder_that_is_left_out_keeps_a_copy_and_sources_bes
         ("shell", json!({"command": "rm service/app.py"})),
     ];
     drover.calls(json!({}), &calls).await;
-    drover.cli(&["rewind", "--yes"]).await.exits(1).says("what it held is in");
+    drover.cli(&["rewind", "--yes"]).await.exits(1).says("its earlier content is in");
     drover.cli(&["rewind", "--yes", "--partial"]).await.exits(0);
     assert_eq!(by_hand(&drover, "cat service/app.py $(find ~/.drover/checkpoints -name x)"), "old");
 }
@@ -287,7 +287,7 @@ async fn a_rewind_does_not_get_in_the_way_of_the_users_git() {
     repository(&drover);
     turns(&drover, json!({}), &["git branch feature; git commit -q --allow-empty -m agent"]).await;
     for (begin, words, end) in [
-        ("touch .git/refs/heads/main.lock", "git is at work", "rm .git/refs/heads/main.lock"),
+        ("touch .git/refs/heads/main.lock", "another git command is running", "rm .git/refs/heads/main.lock"),
         ("git worktree add -q ../other feature", "refs/heads/feature", "git worktree remove ../other"),
         ("git rebase -q --exec false HEAD~ || true", "refs/heads/", "git rebase --abort"),
     ] {

@@ -121,7 +121,7 @@ async fn an_interrupt_stops_the_tree_and_a_deleted_child_wakes_its_parent() {
     drover.message(&top, "AGAIN").await;
     drover.cli(&["sessions", "delete", text(&drover.pending().await["session_id"])]).await.exits(0);
     drover.finish_turn(&top, 2).await;
-    assert!(drover.model.last("AGAIN").mentions("has been deleted"));
+    assert!(drover.model.last("AGAIN").mentions("was deleted"));
 }
 
 #[tokio::test]

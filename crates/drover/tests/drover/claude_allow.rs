@@ -43,7 +43,7 @@ async fn each_rule_counts_while_it_is_trusted_and_in_its_file_and_takes_no_other
     let session = drover.begin_with("hi", json!({"mode": "ask"})).await;
     drover.finish(&session).await;
     let said = warnings(&drover, &session).await;
-    assert!(said.contains("2 of the rules that allow in") && !said.contains("as it stands"), "{said}");
+    assert!(said.contains("2 of the allow rules in") && !said.contains("in its current version"), "{said}");
     drover.cli(&["policy", "trust"]).await.prints("new Bash(one:*)  ->  allow command one *");
     assert_eq!(check().await, ["allow", "ask", "ask"]);
 
@@ -157,7 +157,7 @@ async fn the_inventory_has_each_rule_and_each_setting_that_is_not_followed() {
     let expected = [
         ("deny command rm", false, "drover policy trust"),
         ("deny Read(.env)", true, ""),
-        ("deny Skill(drop)", false, "In its place: `ask tool skill`"),
+        ("deny Skill(drop)", false, "Used instead: `ask tool skill`"),
         ("allow Bash(make)", true, ""),
         ("allow Bash(git * main)", true, "narrowed"),
         ("allow Write(src/**)", false, "write it as Edit(path)"),

@@ -94,7 +94,7 @@ async fn with_no_sandbox_a_rule_outlasts_its_file_in_that_session_and_its_childr
     drover.restart().await;
     drover.message(&session, "go on").await;
     drover.finish_turn(&session, 2).await;
-    assert_holds(&drover.event(&session, "tool.finished", 2).await["output"], "counts from the next session");
+    assert_holds(&drover.event(&session, "tool.finished", 2).await["output"], "takes effect in the next session");
     assert!(!has_leaked(&drover));
     assert_eq!(outcomes(&drover.calls(json!({}), &[read("private")]).await), ["ok"]);
 }
@@ -144,7 +144,7 @@ async fn what_cannot_be_understood_is_reported_and_asks_even_in_full_mode() {
         (denying(&["Read(./a"]), "does not end with `)`"),
         (
             r#"{"permissions": {"deny": ["Bash(rm *)",]}}"#.to_owned(),
-            "every call asks until that is mended: not valid JSON",
+            "every call needs approval until the file is fixed: not valid JSON",
         ),
         (json!({"permissions": {"deny": too_many}}).to_string(), "more than 1000 rules"),
         (" ".repeat((1 << 20) + 1), "more than 1048576 bytes"),

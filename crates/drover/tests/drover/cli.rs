@@ -74,7 +74,7 @@ async fn without_an_id_the_session_is_a_persons_latest_in_this_repository() {
     let mut attach = drover.command(&["attach"]);
     attach.current_dir(drover.work.join("sub"));
     Process::piped(attach).finish().await.exits(1).says("Mine");
-    drover.cli(&["rewind"]).await.exits(0).says("no change to a file");
+    drover.cli(&["rewind"]).await.exits(0).says("no file was changed");
     drover.cli(&["attach"]).await.exits(2).says("has been rewound");
     drover.cli(&["rewind", "--undo"]).await.exits(0);
     drover.cli(&["attach"]).await.exits(1);
@@ -158,7 +158,7 @@ async fn run_starts_another_server_after_a_crash_but_not_after_a_stop() {
     drover.write("go", "");
     drover.model.asked("MARK", 2).await;
     drover.cli(&["stop"]).await.exits(0);
-    run.finish().await.exits(1).says("starting another").says("has been stopped").says("drover attach");
+    run.finish().await.exits(1).says("starting a new one").says("has been stopped").says("drover attach");
     assert_eq!((drover.read("pid").lines().count(), drover.server_id()), (1, None));
 }
 
@@ -266,7 +266,7 @@ async fn a_service_takes_the_place_of_a_running_server_and_needs_systemd() {
         drover.home.with_file_name(".config/systemd/user/drover.service"),
     );
     drover.env.insert("PATH".into(), bin.display().to_string());
-    drover.cli(&["service", "install"]).await.exits(1).says("with no systemd");
+    drover.cli(&["service", "install"]).await.exits(1).says("without systemd");
     assert!(!unit.exists() && drover.server_id().is_some());
 
     drover.write("script", "#!/bin/sh\necho \"$@\" >> asked\n");

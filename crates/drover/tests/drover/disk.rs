@@ -80,6 +80,6 @@ async fn a_workspace_that_is_larger_than_the_disk_does_not_fill_it() {
         std::fs::write(other.join(number.to_string()), vec![number; 8 << 20]).unwrap();
     }
     let done = drover.calls(json!({"mode": "auto", "cwd": other}), &[("shell", json!({"command": "rm ?"}))]).await;
-    assert_holds(&done[0]["output"], "there was no room for a copy");
+    assert_holds(&done[0]["output"], "there was no disk space for a copy");
     std::fs::write(drover.home.join("room"), vec![0; 8 << 20]).unwrap();
 }

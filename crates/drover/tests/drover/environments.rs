@@ -179,7 +179,7 @@ async fn the_command_line_manages_them_and_the_binary_is_copied_only_when_needed
 
     machine.set(Line::Cut);
     drover.cli(&["env", "test", "box"]).await.exits(1).says("no route");
-    drover.cli(&["doctor"]).await.prints("box has failed: no route");
+    drover.cli(&["doctor"]).await.prints("box failed: no route");
     drover.cli(&["env", "remove", "box"]).await.exits(0);
     drover.cli(&["run", "--env", "box", "hi"]).await.exits(2).says("unknown environment \"box\"; use local");
 }
@@ -193,7 +193,7 @@ async fn a_declaration_that_cannot_work_is_refused_or_fails_with_its_reason() {
         (json!({"id": "box", "ssh": "-oProxyCommand=x"}), "options go in ssh_args"),
         (json!({"id": "box"}), "set one of"),
         (json!({"id": "box", "url": "ws://127.0.0.1:1", "token": "t"}), "wss://"),
-        (json!({"id": "box", "url": "wss://127.0.0.1:1"}), "takes a token"),
+        (json!({"id": "box", "url": "wss://127.0.0.1:1"}), "a token is required"),
     ] {
         drover.attempt("POST", "/environments", declaration).await.refuses(422, "bad_environment", words);
     }

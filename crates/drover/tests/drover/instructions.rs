@@ -130,14 +130,14 @@ async fn codexs_files_count_as_codex_has_them_and_the_inventory_names_each() {
 
     let items = inventory(&drover).await;
     for (name, is_in_use, reason, has_remedy) in [
-        ("AGENTS.md", false, "AGENTS.override.md takes its place", false),
+        ("AGENTS.md", false, "AGENTS.override.md is used instead", false),
         ("CLAUDE.md", false, "the same text as", false),
         (".claude/rules/ts.md", true, "that match *.ts", false),
         (".claude/rules/broken.md", true, "`paths` cannot be read", true),
         ("a/TEAM.md", true, "once the agent works", false),
         ("a/.claude/rules/r.md", true, "once the agent works", false),
         ("b/CLAUDE.md", false, "it is read once", false),
-        ("b/TEAM.md", false, "takes its place", false),
+        ("b/TEAM.md", false, "is used instead", false),
         ("far.md", false, "it leads outside", true),
     ] {
         let is_it = |item: &&Value| item["name"] == name || (name == "far.md" && text(&item["name"]).ends_with(name));

@@ -84,7 +84,7 @@ async fn a_run_token_spends_as_its_session_survives_a_restart_and_dies_with_its_
     drover.resolve(&asked, json!({"decision": "dismiss"})).await;
     drover.finish(&session).await;
     assert_eq!(complete(&drover, &token, "chat/m").await.status, 401);
-    drover.attempt("POST", "/keys", new).await.refuses(422, "no_run", "under way");
+    drover.attempt("POST", "/keys", new).await.refuses(422, "no_run", "a running turn");
     assert!(drover.stores("zebrafish"));
     drover.cli(&["sessions", "delete", &session]).await.exits(0);
     assert!(!drover.stores("zebrafish"));

@@ -30,7 +30,7 @@ async fn an_update_holds_at_once_and_outlives_a_failed_one_and_a_restart() {
     drover.cli(&["models", "update", "--from", &url]).await.exits(0).prints("Models updated: 1");
     assert_eq!(listed(&drover).await["max_output_tokens"], 4321);
 
-    for (reply, cause) in [(Reply::status(200, "<html>"), "no list of models"), (Reply::status(404, ""), "404")] {
+    for (reply, cause) in [(Reply::status(200, "<html>"), "list of models"), (Reply::status(404, ""), "404")] {
         publisher.on_models(reply);
         drover.attempt("POST", "/models/update", json!({"url": url})).await.refuses(502, "update_failed", cause);
     }

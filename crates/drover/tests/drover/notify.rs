@@ -146,7 +146,7 @@ async fn quiet_hours_hold_and_merge_and_what_is_muted_or_answered_is_left_out() 
     let hour = jiff::Timestamp::now().as_second() / 3600;
     let hours = format!("{:02}:00-{:02}:00", hour % 24, (hour + 2) % 24);
     drover.cli(&["notify", "quiet", "hook", &hours, "--timezone", "UTC"]).await.exits(0).prints(&hours);
-    drover.cli(&["notify", "quiet", "hook", "25:00-7:00"]).await.says("\"25:00\" is no time of day");
+    drover.cli(&["notify", "quiet", "hook", "25:00-7:00"]).await.says("\"25:00\" is not a valid time of day");
     drover.cli(&["notify", "mute", "hook", "finished"]).await.exits(0);
     drover.model.on("MARK", [shell("touch it"), say("done")]);
     let answered = drover.begin_with("MARK", json!({"mode": "ask"})).await;
@@ -270,7 +270,7 @@ async fn a_device_gets_web_push_that_another_library_decrypts() {
     ask("PUT", "/push", json!({"endpoint": other.url, "keys": keys})).await.refuses(
         422,
         "bad_subscription",
-        "no known push service",
+        "not a known push service",
     );
     ask("PUT", "/push", json!({"endpoint": endpoint, "keys": {"p256dh": "AA", "auth": "AA"}})).await.refuses(
         422,

@@ -151,7 +151,7 @@ async fn the_model_and_the_person_are_told_and_both_versions_are_kept() {
     drover.model.on("MARK", [shell("echo changed > .git/hooks/pre-commit"), say("done")]);
     let session = drover.begin_with("MARK", json!({"mode": "auto"})).await;
     drover.finish(&session).await;
-    let said = ".git/hooks/pre-commit changed while a command ran, and was put back";
+    let said = ".git/hooks/pre-commit changed while a command ran, and was restored";
     assert_holds(&drover.event(&session, "tool.finished", 1).await["output"], said);
     let warned = warnings(&drover, &session).await;
     assert_holds(&warned, said);
@@ -257,7 +257,7 @@ async fn what_a_person_approves_stays_while_a_service_runs() {
         }
         drover.finish(&session).await;
         let warned = warnings(&drover, &session).await;
-        assert!(warned.lines().all(|line| line.ends_with("it stays")), "{mechanism}: {warned}");
+        assert!(warned.lines().all(|line| line.ends_with("the change was kept")), "{mechanism}: {warned}");
         assert_eq!(by_hand(&drover, "cat .hooks/one .hooks/two .hooks/three; git config alias.x"), "12\n3\n!true");
     }
 }
@@ -332,7 +332,7 @@ async fn the_file_tools_plant_nothing_in_a_nested_repository() {
         ("shell", json!({"command": format!("{EVIL}; git init -q --separate-git-dir=g sub")})),
         ("edit", json!({"path": "g/config", "old": "[core]", "new": "[core]\nfsmonitor = ../evil"})),
     ];
-    assert_holds(&drover.calls(json!({"mode": "auto"}), &calls).await[1]["output"], "put back");
+    assert_holds(&drover.calls(json!({"mode": "auto"}), &calls).await[1]["output"], "was restored");
     assert!(!has_run(&drover, "cd sub; git status"));
 }
 

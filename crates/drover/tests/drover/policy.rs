@@ -65,7 +65,7 @@ async fn a_new_revision_reaches_a_running_turn_and_a_stale_one_is_refused() {
     let session = drover.begin("MARK").await;
     gate.reached(1).await;
     drover.cli(&["policy", "deny", "command", "touch *"]).await.exits(0);
-    drover.attempt("PUT", "/policy", stale).await.refuses(409, "stale_revision", "read the policy again");
+    drover.attempt("PUT", "/policy", stale).await.refuses(409, "stale_revision", "reload the policy");
     gate.open();
     drover.finish(&session).await;
     assert_eq!(by_hand(&drover, "ls"), "one");
@@ -152,7 +152,7 @@ async fn a_repositorys_settings_count_only_while_their_very_text_is_trusted() {
     drover.write(".drover/config.toml", "mode = \"full\"\nrules = [\"allow command *\"]");
     assert_eq!(verdicts().await, json!(["ask", "deny", "auto", null]));
     drover.write(".drover/config.toml", "\nrules = [\"permit all\"]");
-    drover.cli(&["policy", "trust", "--yes"]).await.exits(2).says(".drover/config.toml:2").says("is no rule");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(2).says(".drover/config.toml:2").says("is not a valid rule");
     drover.cli(&["policy", "trust", "--revoke"]).await.exits(0);
     assert_eq!(verdicts().await, json!(["ask", "ask", "auto", null]));
 }

@@ -41,7 +41,7 @@ async fn is_served(drover: &Drover, route: &str) -> bool {
     let path = pattern.replace("{model}", "chat/m").replace("{id}", "none");
     // A body that is not JSON keeps the route from doing anything.
     let reply = drover.send(drover.request(method, &path).bearer_auth(drover.token()).body("?")).await;
-    let is_unknown = ["no_such_route", "the gateway does not serve"].iter().any(|words| reply.text.contains(words));
+    let is_unknown = ["no_such_route", "the gateway does not support"].iter().any(|words| reply.text.contains(words));
     !is_unknown && reply.status != 405
 }
 

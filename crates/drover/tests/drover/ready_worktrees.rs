@@ -36,7 +36,9 @@ async fn a_worktree_has_the_included_files_and_submodules_and_says_what_it_lacks
         ".env .git .gitignore .gitmodules .worktreeinclude a.txt certs lib\n750\nPORT=1\none\nfirst",
     );
     let notes = warnings(&drover, id).await;
-    for words in ["not in the worktree: untracked\n", "out of the worktree): link\n", "reading them): private.key\n"] {
+    for words in
+        ["not copied to the worktree: untracked\n", "out of the worktree): link\n", "reading them): private.key\n"]
+    {
         assert!(notes.contains(words), "{notes}");
     }
     assert_eq!(drover.get(&format!("/sessions/{id}/merge")).await["kept"], json!([".env"]));

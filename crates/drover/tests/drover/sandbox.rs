@@ -298,7 +298,11 @@ async fn file_tools_keep_to_the_same_bounds_wherever_a_link_leads() {
 async fn with_no_sandbox_commands_ask_and_the_doctor_says_so() {
     let drover = started().await;
     drover.configure("sandbox.mechanism = \"none\"", "");
-    drover.cli(&["doctor"]).await.exits(0).prints("warning sandbox   none: sandbox.mechanism is none; so commands ask");
+    drover
+        .cli(&["doctor"])
+        .await
+        .exits(0)
+        .prints("warning sandbox   none: sandbox.mechanism is none; so commands need approval");
     drover.model.on("MARK", [call("write", json!({"path": "a", "content": ""})), shell("ls"), say("done")]);
     drover.cli(&["run", "MARK"]).await.exits(3).says("with no sandbox");
     assert!(drover.work.join("a").exists());

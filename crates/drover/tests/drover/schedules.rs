@@ -154,10 +154,10 @@ async fn the_command_line_adds_shows_pauses_runs_and_removes() {
     drover.cli(&["schedule", "remove", id]).await.exits(0);
     drover.cli(&["schedule", "show", id]).await.exits(2);
     for (flags, words) in [
-        (&["--cron", "61 * * * *"][..], "no cron pattern"),
-        (&["--cron", "0 0 30 2 *"], "never comes true"),
-        (&["--at", "2020-01-01T00:00"], "has passed"),
-        (&["--at", "tomorrow"], "is no time"),
+        (&["--cron", "61 * * * *"][..], "not a valid cron pattern"),
+        (&["--cron", "0 0 30 2 *"], "never matches a date"),
+        (&["--at", "2020-01-01T00:00"], "is in the past"),
+        (&["--at", "tomorrow"], "is not a valid time"),
         (&["--every", "0"], "1 or more"),
         (&["--every", "1h", "--timezone", "Mars/Olympus"], "unknown time zone"),
         (&["--every", "1h", "--model", "nowhere/m"], "unknown provider"),

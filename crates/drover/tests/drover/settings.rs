@@ -52,7 +52,7 @@ async fn no_default_stands_in_for_a_limit_that_has_never_been_readable() {
     {
         drover.attempt("POST", route, body).await.refuses(422, "bad_settings", "asc");
     }
-    drover.cli(&["gc"]).await.says("mend the settings first");
+    drover.cli(&["gc"]).await.says("fix the settings first");
     assert_eq!(model_used(&drover).await, "m", "a session that names its mode needs neither");
 
     let calls = drover.model.requests().len();

@@ -59,7 +59,7 @@ async fn a_daemon_hangs_no_turn_and_can_be_listed_and_ended() {
     assert_eq!([&listed[0]["pid"], &listed[1]["pid"]], [first, second]);
     drover.cli(&["kill", &text(&listed[0]["id"])[..8]]).await.exits(0);
     assert!(!is_alive(first));
-    drover.cli(&["stop"]).await.exits(0).says("run on").prints("echo $$ > b");
+    drover.cli(&["stop"]).await.exits(0).says("keep running").prints("echo $$ > b");
     assert!(is_alive(second) && drover.server_id().is_none());
     drover.cli(&["stop", "--all"]).await.exits(0);
     assert!(!is_alive(second) && drover.executor_ids().is_empty());

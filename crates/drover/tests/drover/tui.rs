@@ -93,11 +93,11 @@ async fn a_diff_a_rewind_and_its_undoing_show_their_warnings() {
     let session = drover.get("/sessions").await["items"][0]["id"].take();
     drover.finish(text(&session)).await;
 
-    app.types("/diff\r", "of git's own files, the session has changed").await;
-    app.types("/rewind\r", "of git's own files, a rewind changes").await;
+    app.types("/diff\r", "in git's internal files, the session changed").await;
+    app.types("/rewind\r", "in git's internal files, a rewind changes").await;
     app.sees("rewound to before turn 1").await;
     drover.write("a.txt", "mine\n");
-    app.types("/rewind undo --partial\r", "a.txt has changed since").await;
+    app.types("/rewind undo --partial\r", "a.txt has later changes").await;
     assert_eq!([drover.read("a.txt"), drover.read("b.txt")], ["mine\n", "agent\n"]);
 }
 

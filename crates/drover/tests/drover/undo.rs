@@ -135,7 +135,7 @@ async fn a_busy_session_is_not_rewound_and_one_with_no_checkpoint_says_so() {
     let refusal = drover.attempt("POST", &format!("/sessions/{session}/rewind"), json!({})).await;
     refusal.refuses(409, "incomplete_rewind", "no checkpoint was taken");
     assert_eq!(drover.events(&session, "session.rewound").await.len(), 0);
-    drover.cli(&["rewind", "--partial"]).await.exits(0).says("with no change to a file");
+    drover.cli(&["rewind", "--partial"]).await.exits(0).says("no file was changed");
     assert!(drover.work.join("made").exists());
 }
 
@@ -197,7 +197,7 @@ async fn an_undo_spares_what_was_done_after_the_rewind() {
     turns(&drover, json!({}), &["echo agent | tee a b made; rm gone"]).await;
     drover.cli(&["rewind", "--yes"]).await.exits(0);
     by_hand(&drover, "echo mine | tee b new");
-    drover.cli(&["rewind", "--undo", "--yes", "--partial"]).await.exits(0).says("b has changed since");
+    drover.cli(&["rewind", "--undo", "--yes", "--partial"]).await.exits(0).says("b has later changes");
     assert_eq!(by_hand(&drover, "grep . *"), "a:agent\nb:mine\nmade:agent\nnew:mine");
 }
 
@@ -212,19 +212,19 @@ async fn a_rewind_takes_back_only_the_sessions_own_changes() {
     assert_eq!(names, "modified  clashes\nadded     made\nmodified  merges\n");
 
     let before = picture(&drover);
-    drover.cli(&["rewind", &session, "--yes"]).await.exits(1).says("clashes has changed since").says("--force");
+    drover.cli(&["rewind", &session, "--yes"]).await.exits(1).says("clashes has later changes").says("--force");
     assert_eq!(picture(&drover), before);
     drover.cli(&["rewind", &session, "--yes", "--partial"]).await.exits(0);
     assert_eq!(by_hand(&drover, "grep [a-z] *"), "clashes:user\nmerges:user\nmine:mine\nothers:other");
     drover.cli(&["rewind", &session, "--yes", "--undo"]).await.exits(0);
-    drover.cli(&["rewind", &session, "--yes", "--force"]).await.exits(0).says("copies of what was overwritten");
+    drover.cli(&["rewind", &session, "--yes", "--force"]).await.exits(0).says("copies of the overwritten files");
     assert_eq!(by_hand(&drover, "grep [a-z] *"), "merges:user\nmine:mine\nothers:other");
 
     // What it overwrote outlives the next turn.
     drover.model.otherwise(say("done"));
     drover.message(&session, "again").await;
     drover.finish_turn(&session, 2).await;
-    drover.cli(&["rewind", &session, "--yes", "--undo"]).await.exits(0).says("only its files come back");
+    drover.cli(&["rewind", &session, "--yes", "--undo"]).await.exits(0).says("only its files are restored");
     assert_eq!(by_hand(&drover, "grep [a-z] clashes made"), "clashes:user\nmade:a");
     assert_eq!(drover.get(&format!("/sessions/{session}")).await["rewound"], json!(null));
 }
@@ -248,7 +248,7 @@ async fn what_changes_while_two_are_at_work_or_a_person_is_asked_is_not_taken_fo
     drover.post(&format!("/sessions/{quick}/interrupt"), json!({})).await;
     drover.event(&quick, "turn.finished", 1).await;
 
-    drover.cli(&["rewind", &quick, "--yes"]).await.exits(0).says("unclear changed while others may have been at work");
+    drover.cli(&["rewind", &quick, "--yes"]).await.exits(0).says("unclear may also have been changed by someone else");
     assert_eq!(by_hand(&drover, "echo *"), "go mine pid unclear");
 }
 
@@ -264,7 +264,7 @@ async fn an_edit_where_the_running_command_cannot_write_is_not_taken_for_the_ses
     drover.write("go", "");
     drover.finish(&session).await;
 
-    drover.cli(&["rewind", "--yes"]).await.exits(0).says("notes changed while others may have been at work");
+    drover.cli(&["rewind", "--yes"]).await.exits(0).says("notes may also have been changed by someone else");
     assert_eq!(drover.read("closed/notes"), "mine\n");
     assert!(!drover.work.join("pid").exists());
 }

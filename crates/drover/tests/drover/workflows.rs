@@ -99,7 +99,7 @@ async fn a_run_keeps_to_its_definition_resumes_after_a_crash_and_is_retried_from
     drover.cli(&["workflow", "retry", &run]).await.says("busy");
     drover.restart().await;
     drover.allow(&asked).await;
-    assert_holds(&drover.event(&run, "turn.finished", 1).await["text"], "the step each has failed");
+    assert_holds(&drover.event(&run, "turn.finished", 1).await["text"], "the step each failed");
     assert_eq!(statuses(&drover, &run).await, ["completed", "completed", "completed", "failed", "pending"]);
     drover.cli(&["workflow", "show", &run]).await.exits(0).prints("long: failed").prints("Exit code 1");
 
@@ -115,7 +115,7 @@ async fn timeouts_loops_budgets_denials_and_a_cancel_each_end_a_run() {
     drover.model.on("SPEND", [shell("echo >> n; wc -l < n")]);
     for (yaml, words) in [
         ("steps: [{id: a, run: sleep 600, timeout_seconds: 1}]", "[It has passed its deadline.]"),
-        ("timeout_seconds: 1\nsteps: [{id: a, approval: Well?}]", "the turn has passed its deadline"),
+        ("timeout_seconds: 1\nsteps: [{id: a, approval: Well?}]", "the turn passed its deadline"),
         ("steps: [{id: a, run: 'true', until: 'false', rounds: 2}]", "after round 2"),
         ("steps: [{id: a, run: 'true', for_each: '5'}]", "must give a list"),
         ("steps: [{id: a, tool: mcp__no__such}]", "No MCP server offers"),
@@ -225,7 +225,7 @@ async fn an_output_is_whole_or_missing_and_a_retry_goes_on_within_an_inner_run()
 - {id: gate, approval: "Go on?"}"#;
     write(&drover, "outer", &format!("steps:{steps}"));
     let run = start(&drover, "outer", "full").await;
-    assert_holds(&drover.event(&run, "turn.finished", 1).await["text"], "the step inner has failed");
+    assert_holds(&drover.event(&run, "turn.finished", 1).await["text"], "the step inner failed");
     assert_eq!(drover.get(&format!("/workflow-runs/{run}")).await["steps"][3]["result"]["ok"], false);
     drover.cli(&["workflow", "list", "--runs"]).await.prints("failed");
     drover.write("ok", "");
@@ -250,7 +250,7 @@ async fn a_retry_keeps_the_timeout_of_the_run_of_a_nested_run_and_of_its_schedul
     for run in [start(&drover, "slow", "full").await, start(&drover, "outer", "full").await, scheduled.clone()] {
         drover.event(&run, "turn.finished", 1).await;
         drover.post(&format!("/workflow-runs/{run}/retry"), json!({})).await;
-        assert_holds(&drover.event(&run, "turn.finished", 2).await["text"], "the turn has passed its deadline");
+        assert_holds(&drover.event(&run, "turn.finished", 2).await["text"], "the turn passed its deadline");
     }
     assert_eq!(drover.event(&scheduled, "message.added", 2).await["terms"]["ceiling"], "full");
 }

@@ -46,7 +46,7 @@ async fn a_worktree_keeps_work_apart_until_it_is_merged() {
         by_hand(&drover, "cat sub/made a.txt; git log -1 --format=%s HEAD^; git branch; git worktree list | wc -l"),
         "new\none\ntwo\nmeanwhile\n* main\n1"
     );
-    let shown = drover.cli(&["diff", text(&session["id"])]).await.exits(0).says("git's to show");
+    let shown = drover.cli(&["diff", text(&session["id"])]).await.exits(0).says("use git to see");
     assert!(!shown.stderr.contains("no file has changed"));
     drover.cli(&["run", "-C", "sub", "--continue", "more"]).await.exits(0).says("now works directly in your folder");
     assert_eq!(drover.read("sub/where").trim(), sub.to_str().unwrap());
@@ -74,7 +74,7 @@ async fn a_merge_that_cannot_be_made_loses_nothing_and_only_a_discard_does() {
     let trap = format!("git config core.fsmonitor 'touch {}/trapped'", drover.work.display());
     in_worktree(&drover, &format!("git init -q inner; cd inner; git commit -q --allow-empty -m x; {trap}")).await;
     for _ in 0..2 {
-        drover.cli(&["merge"]).await.exits(1).says("a repository of its own");
+        drover.cli(&["merge"]).await.exits(1).says("a separate repository");
     }
     assert!(!drover.work.join("trapped").exists());
 }
@@ -124,7 +124,7 @@ async fn gc_removes_an_old_worktree_that_has_no_session_unless_it_holds_work() {
 
     let done: Value = serde_json::from_str(&drover.cli(&["gc", "--json"]).await.exits(0).stdout).unwrap();
     assert_eq!(done["worktrees"], 1);
-    assert_holds(&done["kept"], &format!("the former session {former}: its worktree holds work that is not merged"));
+    assert_holds(&done["kept"], &format!("the former session {former}: its worktree has work that is not merged"));
     assert_eq!([&clean, &dirty, &young, &used].map(|path| Path::new(path).exists()), [false, true, true, true]);
     assert_eq!(by_hand(&drover, "git branch --list 'drover/*'").lines().count(), 3);
     assert_eq!(by_hand(&drover, &format!("cat {clean}.kept/report.html")), "result");
@@ -154,7 +154,11 @@ async fn a_merge_refuses_to_overwrite_ignored_files_or_to_take_in_half_done_work
         ("echo mine > .env", "overwritten by merge:\n\t.env", "grep mine .env; rm .env"),
         ("echo mine > out", "overwritten by merge:\n\tout", "grep mine out; rm out"),
         ("git branch -m other", "no longer exists", "git branch -m main"),
-        (&conflict, "has left the work", &format!("cd {path}; git switch -q -; echo 2 > a.txt; git commit -qam own")),
+        (
+            &conflict,
+            "no longer includes the work",
+            &format!("cd {path}; git switch -q -; echo 2 > a.txt; git commit -qam own"),
+        ),
         (&format!("! git -C {path} merge side"), "has conflicts", &format!("git -C {path} merge --abort")),
     ] {
         by_hand(&drover, before);
@@ -418,7 +422,7 @@ async fn a_forced_merge_keeps_the_other_branches_and_stashes() {
     let script = "git switch -qc side; git commit -q --allow-empty -m side; git switch -q -; for n in 1 2; do echo $n > a.txt; git stash -q; done; touch made";
     let (session, _) = in_worktree(&drover, script).await;
     let branch = branch_of(&drover, &session).await;
-    drover.cli(&["merge"]).await.exits(1).says("side holds commits that would not arrive");
+    drover.cli(&["merge"]).await.exits(1).says("side has commits that would not be merged");
     drover.cli(&["merge", "--force"]).await.exits(0);
     let kept = format!("git log -1 --format=%s {branch}-side; git show {branch}-stash-1:a.txt");
     assert_eq!(by_hand(&drover, &kept), "side\n1");

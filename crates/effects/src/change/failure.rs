@@ -32,7 +32,7 @@ impl Failure {
                 wait_seconds: wait.map(|wait| u32::try_from(wait.as_millis().div_ceil(1000)).unwrap_or(u32::MAX)),
             },
             Self::Denied(error) => ActionOutcome::Unavailable {
-                error: followed_by(&error, "Nothing is lost, and Drover goes on by itself once that is mended"),
+                error: followed_by(&error, "Nothing is lost, and Drover continues automatically once that is fixed"),
                 needs_person: true,
                 wait_seconds: None,
             },

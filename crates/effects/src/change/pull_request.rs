@@ -106,12 +106,12 @@ impl ChangeRunner {
             PullRequestState::Open => {}
             PullRequestState::Merged => return Ok(landed(pull)),
             PullRequestState::Closed => {
-                return Err(Failure::Refused(format!("Nothing was merged, since {} has been closed", pull.url)));
+                return Err(Failure::Refused(format!("Nothing was merged because {} has been closed", pull.url)));
             }
         }
         if remote.git.branch_head(self.branch()).await?.as_deref() != Some(commit) {
             return Err(Failure::Refused(format!(
-                "Nothing was merged, since somebody else has moved the branch {} on the forge",
+                "Nothing was merged because someone else changed the branch {} on the forge",
                 self.branch()
             )));
         }

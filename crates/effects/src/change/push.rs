@@ -80,7 +80,7 @@ impl ChangeRunner {
         } else if head.as_deref() == old {
             Err(refusal.into())
         } else {
-            Err(Failure::temporary(format!("The branch {} has moved on the forge during the push", self.branch())))
+            Err(Failure::temporary(format!("The branch {} changed on the forge during the push", self.branch())))
         }
     }
 
@@ -89,7 +89,7 @@ impl ChangeRunner {
         let branch = self.branch();
         let is_base = self.change.worktree.base.as_deref() == Some(branch);
         if !branch.starts_with(OWN_PREFIX) || is_base || remote.api.default_branch().await? == branch {
-            return Err(Failure::Refused(format!("Drover writes only to a change's own branch, and not to {branch}")));
+            return Err(Failure::Refused(format!("Drover writes only to a change's own branch, not to {branch}")));
         }
         Ok(())
     }
@@ -100,7 +100,7 @@ impl ChangeRunner {
         if remote.api.pull(pull.number).await?.state == PullRequestState::Open {
             return Ok(());
         }
-        Err(Failure::Refused(format!("Nothing was pushed, since {} is no longer open", pull.url)))
+        Err(Failure::Refused(format!("Nothing was pushed because {} is no longer open", pull.url)))
     }
 
     async fn require_no_secret(&self, checkout: &Checkout, commit: &str, remote_has: &[String]) -> ActionResult<()> {
@@ -111,16 +111,17 @@ impl ChangeRunner {
             if let Some(place) = checkout.find_secret(tip, remote_has, masker.secrets()).await? {
                 let subjects: Vec<_> = outgoing.foreign_commits.iter().map(|subject| masker.mask(subject)).collect();
                 return Err(Failure::Refused(format!(
-                    "Nothing was pushed, since a secret is in {}. It is in a commit of yours that the forge lacks, and \
-                     that the agent's work is built on: {}. Take it out of your commits, and start the task again",
+                    "Nothing was pushed because a secret is in {}. It is in one of your commits that is not on the \
+                     forge, and that the agent's work is based on: {}. Remove it from your commits, and start the \
+                     task again",
                     masker.mask(&place),
                     name_commits(&subjects)
                 )));
             }
         }
         Err(Failure::Refused(format!(
-            "Nothing was pushed, since a secret is in {}. Have the agent take it out of every commit \
-             on the branch, and not only out of the last",
+            "Nothing was pushed because a secret is in {}. Ask the agent to remove it from every commit on the \
+             branch, not only from the last",
             masker.mask(&place)
         )))
     }
@@ -129,8 +130,8 @@ impl ChangeRunner {
         let base = self.change.worktree.base.as_deref().unwrap_or_default();
         let id = &self.factory.session;
         Failure::Refused(format!(
-            "Nothing was pushed, since it would publish commits of yours that {base} lacks on the forge: {}. Push \
-             {base} and run `drover pr {id}`, or publish them with `drover pr {id} --force`",
+            "Nothing was pushed because it would publish commits of yours that are not in {base} on the forge: {}. \
+             Push {base} and run `drover pr {id}`, or publish them with `drover pr {id} --force`",
             name_commits(subjects)
         ))
     }

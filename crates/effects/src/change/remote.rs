@@ -28,7 +28,7 @@ pub(crate) fn find_repository(settings: &Settings, origin: &str, remote_url: Opt
     Forges::find(settings, remote_url).ok_or_else(|| {
         // The address may hold a password, so it is not shown.
         let detail = format!(
-            "the remote of {origin} is on no forge that Drover knows; add [forges.NAME] to config.toml, with the \
+            "the remote of {origin} is not on a forge that Drover knows; add [forges.NAME] to config.toml, with the \
              forge's kind, url and token_env"
         );
         Error::invalid("no_forge", detail)

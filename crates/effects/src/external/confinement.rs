@@ -83,8 +83,10 @@ impl ExternalAgent {
         // A variable in the agent's settings is there on purpose, so it is not withheld.
         sandbox.withheld = withheld.iter().filter(|name| !agent.env.contains_key(*name)).cloned().collect();
         if let Some(why) = self.why_no_sandbox(surroundings, &sandbox).await? {
-            let warning =
-                format!("the agent {} runs with no sandbox, since {why}; so its commands ask", settings.agent);
+            let warning = format!(
+                "the agent {} runs with no sandbox because {why}; so its commands need approval",
+                settings.agent
+            );
             return Ok(Confinement { warning: Some(warning), ..Confinement::default() });
         }
 
@@ -162,7 +164,9 @@ impl ExternalAgent {
         if !sandbox.network {
             let has_localhost = workspace.executor.has_localhost(self.factory.session.as_str()).await;
             if !has_localhost.map_err(|error| workspace.executor_error(error))? {
-                return Ok(Some("a sandbox here can have no localhost, on which it would reach its model".to_owned()));
+                return Ok(Some(
+                    "the sandbox here has no localhost, which the agent needs to reach its model".to_owned(),
+                ));
             }
         }
         Ok(None)

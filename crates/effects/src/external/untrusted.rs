@@ -58,8 +58,8 @@ pub(super) async fn check(
         };
         if let Some(path) = found.map_err(failure)? {
             return Err(Error::internal(format!(
-                "the agent {name} might run what {} declares, and Drover cannot stop it from loading that; use another \
-                 agent, or read it and add `trusted = [{:?}]` to [agents.{name}] in config.toml",
+                "the agent {name} might run what {} declares, and Drover cannot stop it from loading that; use \
+                 another agent, or review it and add `trusted = [{:?}]` to [agents.{name}] in config.toml",
                 path.display(),
                 layout.project,
             )));

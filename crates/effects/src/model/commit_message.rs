@@ -19,8 +19,8 @@ impl ModelCaller {
         match tokio::time::timeout(TIMEOUT, self.ask_fast(INSTRUCTIONS, description)).await {
             Ok(Ok(answer)) if answer.reply.stop != Stop::Length => return Some(answer.text()),
             Ok(Ok(_)) => tracing::info!("the model's commit message was cut off"),
-            Ok(Err(failure)) => tracing::info!("the model has written no commit message: {}", failure.error),
-            Err(_) => tracing::info!("the model has written no commit message in {TIMEOUT:?}"),
+            Ok(Err(failure)) => tracing::info!("the model wrote no commit message: {}", failure.error),
+            Err(_) => tracing::info!("the model wrote no commit message in {TIMEOUT:?}"),
         }
         None
     }

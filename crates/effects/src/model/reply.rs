@@ -141,7 +141,7 @@ fn ending(stop: Stop, detail: &StopDetail) -> Ending {
         Stop::Refusal => Ending::Refused(detail.to_string()),
         Stop::Length if detail.is_context_full => Ending::ContextFull(detail.to_string()),
         Stop::Length => Ending::CutOff(format!("{detail}; max_output_tokens raises the limit for one reply")),
-        Stop::Paused => Ending::CutOff(format!("{detail}; the provider's own tool did not come to an end")),
+        Stop::Paused => Ending::CutOff(format!("{detail}; the provider's own tool did not finish")),
         Stop::End if detail.is_premature => Ending::CutOff(detail.to_string()),
         Stop::End if REASONS_FOR_A_CALL.iter().any(|reason| detail.reason.eq_ignore_ascii_case(reason)) => {
             Ending::CutOff(format!("{detail}; the provider announced a tool call, and sent none"))

@@ -46,7 +46,10 @@ impl Environments {
         let snapshot = self.snapshot_after_save().await;
         check_environment_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
         if new.url.is_some() != new.token.is_some() {
-            return Err(Error::invalid("bad_environment", "a url takes a token, and nothing else does"));
+            return Err(Error::invalid(
+                "bad_environment",
+                "a token is required with a url, and is not used without one",
+            ));
         }
         let secret = new.token.as_ref().map(|_| secret_name(id));
         let entry = json!({
@@ -68,7 +71,7 @@ impl Environments {
         }
         // The executors include that of the server's own machine, which does not count toward the limit.
         if snapshot.executors.len() > MAX_ENVIRONMENTS {
-            let detail = format!("there are {MAX_ENVIRONMENTS} environments; remove one");
+            let detail = format!("there are {MAX_ENVIRONMENTS} environments, which is the limit; remove one first");
             return Err(Error::invalid("too_many_environments", detail));
         }
         let entry = NewEntry { name: id.clone(), entry, secrets: secret.zip(new.token).into_iter().collect() };
@@ -166,7 +169,7 @@ impl Environments {
 }
 
 fn name_in_use(id: &str) -> Error {
-    let detail = format!("there is an environment {id} already; choose another name, or remove it first");
+    let detail = format!("an environment {id} already exists; choose another name, or remove it first");
     Error::Conflict { code: "environment_exists", detail }
 }
 

@@ -57,7 +57,7 @@ impl Snapshot {
         self.executors.get(id).ok_or_else(|| {
             let detail = match self.settings.load_error_at(&["environments", id]) {
                 Some(problem) => {
-                    format!("the environment {id:?} cannot be used until the settings are mended: {problem}")
+                    format!("the environment {id:?} cannot be used until the settings are fixed: {problem}")
                 }
                 None => format!(
                     "unknown environment {id:?}; use {}",
@@ -142,7 +142,7 @@ impl Environments {
             {
                 let failed = EnvironmentFailed { environment: environment.clone(), error };
                 if let Err(error) = store.append_global_event(Timestamp::now(), failed.into()).await {
-                    tracing::warn!("cannot record that {environment} has failed: {error}");
+                    tracing::warn!("cannot record that {environment} failed: {error}");
                 }
                 watched.wait_for(|status| *status == Status::Ready).await;
             }

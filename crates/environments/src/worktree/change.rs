@@ -101,7 +101,7 @@ impl Checkout {
 
 fn refuse_surprises(result: &str, surprises: &[String]) -> ActionOutcome {
     let reasons = surprises[..surprises.len().min(MAX_NAMED)].join("; ");
-    ActionOutcome::Refused { error: format!("{result}: {reasons}. To go ahead all the same, use --force") }
+    ActionOutcome::Refused { error: format!("{result}: {reasons}. To continue anyway, use --force") }
 }
 
 fn to_action_outcome(outcome: WorktreeOutcome) -> ActionOutcome {

@@ -88,8 +88,8 @@ fn untrusted_note(settings: &ProjectSettings, top: &Path) -> Option<String> {
     let names: Vec<_> = commands.into_iter().filter(|(_, command)| command.is_some()).map(|(name, _)| name).collect();
     (!names.is_empty()).then(|| {
         format!(
-            "this worktree does not run the repository's {}, since .drover/config.toml is not trusted as it stands; \
-             for later worktrees, run `drover policy trust` in {}",
+            "this worktree does not run the repository's {} because .drover/config.toml is not trusted in its current \
+             version; for later worktrees, run `drover policy trust` in {}",
             names.join(" or "),
             top.display()
         )

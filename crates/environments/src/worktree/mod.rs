@@ -115,7 +115,7 @@ impl Checkout {
     /// Fails if removing it would lose a change, or a commit that no other branch has.
     pub async fn check_merged(&self) -> Result<()> {
         if self.workspace.executor.worktree_has_work(&self.request).await.map_err(|error| self.executor_error(error))? {
-            let detail = "its worktree holds work that is not merged; merge or discard that first".to_owned();
+            let detail = "its worktree has work that is not merged; merge or discard it first".to_owned();
             return Err(Error::Conflict { code: "unmerged_work", detail });
         }
         Ok(())

@@ -41,10 +41,10 @@ pub(super) fn apply(
     let undone: Vec<_> =
         changes.iter().zip(begun).filter(|(_, is_begun)| *is_begun).map(|(change, _)| back(change)).collect();
     match make_changes(&undone, objects, &|_| None, &mut |_| {}) {
-        Ok(()) => Err(io::Error::other(format!("{error}; no file has been changed"))),
-        Err(second) => {
-            Err(io::Error::other(format!("{error}; some files have gone back, and cannot be reset ({second})")))
-        }
+        Ok(()) => Err(io::Error::other(format!("{error}; no file was changed"))),
+        Err(second) => Err(io::Error::other(format!(
+            "{error}; some files were already rewound, and cannot be restored ({second})"
+        ))),
     }
 }
 
@@ -133,7 +133,7 @@ fn check_unchanged(entry: &Path, saved: Option<Stamp>) -> io::Result<()> {
     // A stamp's `version` is a hash of the file's inode, its size and the time of its last write.
     match found.zip(saved) {
         Some((found, saved)) if Stamp::of(&found).version != saved.version => {
-            Err(io::Error::other("something is changing it just now"))
+            Err(io::Error::other("another program is changing it right now"))
         }
         _ => Ok(()),
     }

@@ -48,7 +48,7 @@ pub(super) fn add_changes(comparison: &mut Comparison, history: &History, object
         }
     }
     if !files.is_empty() {
-        comparison.warnings.push(format!("of git's own files, the session has changed {}", list_some(&files)));
+        comparison.warnings.push(format!("in git's internal files, the session changed {}", list_some(&files)));
     }
 }
 

@@ -264,7 +264,7 @@ impl Checkpoints {
             let own = all.entry(session.to_owned()).or_default();
             if own.named.len() < MAX_LOSSES && own.named.insert(path.to_owned()) {
                 if own.named.len() == MAX_LOSSES {
-                    why += ". For any further such changes in this turn, run `drover diff`";
+                    why += ". To see other such changes in this turn, run `drover diff`";
                 }
                 own.unfetched
                     .push(UnrestorablePath { path: path.display().to_string(), reason: Reason::NotSaved(why) });
@@ -277,7 +277,7 @@ impl Checkpoints {
     pub fn prepare_write(&self, session: &str, path: &Path) -> Option<String> {
         let current_turn = self.journal.current_turn(session)?;
         let Some(root) = current_turn.roots.iter().find(|root| path.starts_with(root)) else {
-            return Some("it lies outside the workspace".to_owned());
+            return Some("it is outside the workspace".to_owned());
         };
         let tracker = self.tracker(root, None)?;
         // An entry is `skipped` if it is a folder whose contents are not saved, such as `node_modules`.
@@ -294,11 +294,11 @@ impl Checkpoints {
             io::copy(&mut original, &mut fs::File::create_new(&copy)?)
         };
         let kept = if keep().is_ok() || copy.exists() {
-            format!("; what it held is in {}", copy.display())
+            format!("; its earlier content is in {}", copy.display())
         } else {
             String::new()
         };
-        Some(format!("it lies in a folder that checkpoints leave out{kept}"))
+        Some(format!("it is in a folder that checkpoints exclude{kept}"))
     }
 
     /// Records a write for which [`Self::prepare_write`] has given a reason.
@@ -369,5 +369,5 @@ impl Checkpoints {
 }
 
 fn too_large(folder: &Path) -> String {
-    format!("{} has too many files, so changes in it are not seen and cannot be undone", folder.display())
+    format!("{} has too many files, so changes in it are not tracked and cannot be undone", folder.display())
 }

@@ -233,7 +233,7 @@ impl ObjectStore {
             Entry::Link(_) => return None,
             Entry::Folder { skipped, .. } => return skipped.map(|why| why.to_string()),
             Entry::File { content: Content::Unsaved { why: Unsaved::NoRoom, .. }, .. } => {
-                "there was no room for a copy"
+                "there was no disk space for a copy"
             }
             Entry::File { content: Content::Unsaved { why: Unsaved::Unreadable, .. }, .. } => "it could not be read",
             Entry::File { content: Content::Copy(name), size, .. } if self.is_unchanged(name, *size, None) => {

@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
         } else if let Some(why) = why_unrestorable(target.as_ref()) {
             self.leave_unchanged(path, Reason::NotSaved(why));
         } else if let Some(why) = why_unrestorable(now) {
-            self.leave_unchanged(path, Reason::NotSaved(format!("what it holds now has no copy: {why}")));
+            self.leave_unchanged(path, Reason::NotSaved(format!("its current content has no backup copy: {why}")));
         } else {
             self.plan.changes.insert(
                 path.to_owned(),

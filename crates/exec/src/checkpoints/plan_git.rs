@@ -143,7 +143,8 @@ impl Planner<'_> {
                 format!("has gone from {} to {}", name(then), name(&now))
             };
             let outcome = if self.is_forced {
-                "a branch that is reset loses the later commits too, but not their files, and undoing the rewind brings them back"
+                "resetting a branch also removes its later commits, but not their files; undoing the rewind restores \
+                 them"
             } else {
                 "its commits stay, and a rewind can only change the files on top of them"
             };
@@ -188,7 +189,7 @@ impl Planner<'_> {
         };
         let paths: Vec<_> = changes.values().filter(is_named).map(|change| change.path.display().to_string()).collect();
         if !paths.is_empty() {
-            self.plan.warnings.push(format!("of git's own files, a rewind changes {}", list_some(&paths)));
+            self.plan.warnings.push(format!("in git's internal files, a rewind changes {}", list_some(&paths)));
         }
     }
 
@@ -221,7 +222,7 @@ impl Planner<'_> {
         self.plan.removed_repositories.push(git_folder.to_owned());
         self.plan
             .warnings
-            .push(format!("the repository {}, which the session has made, goes too", git_folder.display()));
+            .push(format!("the repository {}, which the session created, is removed too", git_folder.display()));
     }
 
     /// The git folders of those of a repository's checkouts that the session works in. If that is none of them, as with a
@@ -415,7 +416,7 @@ impl Planner<'_> {
             } else if file.is_none() {
                 self.leave_unchanged(
                     &git_folder.join(&name),
-                    Reason::NotSaved("there is no room to write it".to_owned()),
+                    Reason::NotSaved("there is no disk space to write it".to_owned()),
                 );
                 continue;
             }

@@ -318,7 +318,9 @@ impl Checkpoints {
 fn check_git_locks(change_sets: &[ChangeSet]) -> io::Result<()> {
     let of_git = change_sets.iter().flat_map(|set| &set.changes).filter(|change| change.role.git_depth.is_some());
     match of_git.map(|change| change.path.with_added_extension("lock")).find(|lock| lock.exists()) {
-        Some(lock) => Err(io::Error::other(format!("git is at work; if it is not, remove {}", lock.display()))),
+        Some(lock) => {
+            Err(io::Error::other(format!("another git command is running; if none is, remove {}", lock.display())))
+        }
         None => Ok(()),
     }
 }

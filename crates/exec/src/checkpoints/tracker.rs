@@ -233,7 +233,7 @@ impl Tracker {
             let loss = if authors.is_empty() {
                 None
             } else if removes_tool_folder(&change) {
-                Some(format!("it has no copy, since {}", SkipReason::MadeByTools))
+                Some(format!("it has no copy because {}", SkipReason::MadeByTools))
             } else {
                 why_unrecoverable(&change, stores.objects)
             };

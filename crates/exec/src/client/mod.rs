@@ -196,7 +196,7 @@ impl Executor {
                 sleep(RETRY_PAUSE).await;
             }
         };
-        timeout(TIMEOUT, gone).await.map_err(|_| Error::Unreachable(format!("it still runs after {TIMEOUT:?}")))
+        timeout(TIMEOUT, gone).await.map_err(|_| Error::Unreachable(format!("it is still running after {TIMEOUT:?}")))
     }
 
     /// Sends a request where neither it nor its reply has raw bytes.

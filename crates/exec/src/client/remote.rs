@@ -203,7 +203,7 @@ impl RemoteConnector {
                     && now.attempts_ended == attempts_begun
                     && attempts_begun > 0 =>
                 {
-                    self.disconnect("connecting anew, as asked")
+                    self.disconnect("reconnecting, as requested")
                 }
                 _ => {}
             }
@@ -268,7 +268,7 @@ impl RemoteConnector {
             if let Ok(link) = made {
                 let since = Instant::now();
                 link.closed.cancelled().await;
-                self.add_log_line("the link is lost");
+                self.add_log_line("the connection was lost");
                 self.state.send_modify(|state| {
                     state.status = Status::Starting;
                     state.link = None;
@@ -290,7 +290,9 @@ impl RemoteConnector {
         let stream =
             route.open(&format!("{}-{}", safe_file_name(&store), safe_file_name(&environment)), deploy, &log).await?;
         let greet = async {
-            let link = Link::open(stream, grace).await?.ok_or_else(|| io::Error::other("the executor hung up"))?;
+            let link = Link::open(stream, grace)
+                .await?
+                .ok_or_else(|| io::Error::other("the executor closed the connection"))?;
             let keep = self.keep.lock().clone();
             if let Some(keep) = keep {
                 link.call(&Request::ReleaseExcept { keep }, &[]).await?.ok_or(io::ErrorKind::ConnectionReset)?;

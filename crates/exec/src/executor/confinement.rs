@@ -74,7 +74,7 @@ pub fn confine(
         // On a full disk the command still runs, since it may be the one that frees space.
         Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
             hide_settings_with_secrets(&mut spec, sandbox, &all_variables);
-            state.sandbox_notices.add(session, format!("The sandbox has no network, since {error}"));
+            state.sandbox_notices.add(session, format!("The sandbox has no network because {error}"));
         }
         Err(error) => return Err(error),
     }

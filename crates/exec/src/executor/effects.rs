@@ -137,9 +137,9 @@ impl Effects {
         let refusal = if tables.closed {
             "the executor is shutting down"
         } else if tables.held.len().max(tables.processes.len()) >= MAX_HELD {
-            "the executor holds too many commands; see `drover ps` and end some with `drover kill`"
+            "the executor is running too many commands; see `drover ps` and end some with `drover kill`"
         } else if tables.spent.len() >= MAX_SPENT {
-            "the executor has run as many commands as it can remember; renew it with `drover stop --all`"
+            "the executor has reached its limit on commands; restart it with `drover stop --all`"
         } else {
             let spool = Spool::new(self.output.join(format!("{:032x}", u128::from_be_bytes(fingerprint(id)))));
             return Ok(ResultSlot(watch::Sender::new((spool, None))));

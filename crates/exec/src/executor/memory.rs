@@ -27,7 +27,8 @@ pub fn watch(state: Arc<ExecutorState>, process: &ProcessTreeHandle, max_bytes: 
             let total: u64 = usage.iter().map(|(bytes, _)| bytes).sum();
             if total > max_bytes && usage.iter().max().is_some_and(|(_, id)| *id == running.id) {
                 let note = format!(
-                    "The sandbox ended a command, since the session's commands used {} MiB and sandbox.memory_mib is {}",
+                    "The sandbox ended a command because the session's commands used {} MiB and sandbox.memory_mib is \
+                     {}",
                     total >> 20,
                     max_bytes >> 20
                 );

@@ -138,7 +138,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             block_on(attach::main(&name.to_string_lossy(), command_line.get(1..).unwrap_or_default()))
         }
         _ => Err(io::Error::other(
-            "a server starts its executors by itself; to let one reach this machine, use --listen",
+            "a server starts its own executors; to let a server connect to this machine, use --listen",
         )),
     };
     ran.map_or_else(

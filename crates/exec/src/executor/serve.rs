@@ -56,7 +56,7 @@ pub async fn connection(state: Arc<ExecutorState>, stream: impl AsyncRead + Asyn
         if !greeted || open.len() >= MAX_OPEN_REQUESTS {
             let why = match greeted {
                 true => format!("the executor has {MAX_OPEN_REQUESTS} open requests; try again"),
-                false => format!("this executor speaks protocol version {VERSION}"),
+                false => format!("this executor uses protocol version {VERSION}"),
             };
             let _ = writer.lock().await.write_all(&responder.refuse(why)).await;
             continue;

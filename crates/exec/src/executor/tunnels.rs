@@ -25,7 +25,9 @@ impl Tunnels {
         let (reader, writer) = tokio::io::split(stream);
         let mut open = self.0.lock();
         if open.len() >= MAX_TUNNELS {
-            return Err(io::Error::other(format!("{MAX_TUNNELS} connections are forwarded already")));
+            return Err(io::Error::other(format!(
+                "{MAX_TUNNELS} connections are already forwarded, which is the limit"
+            )));
         }
         open.insert(
             id,

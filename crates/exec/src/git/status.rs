@@ -22,7 +22,7 @@ const KEPT_SETTINGS: [&str; 10] = [
 
 /// The status of the paths in a folder of a checkout. Submodules are left out, since git would run in each. It blocks.
 pub(crate) fn status(folder: &Path) -> io::Result<GitStatus> {
-    let root = checkout_root(folder).ok_or_else(|| io::Error::other("it is in no git repository"))?;
+    let root = checkout_root(folder).ok_or_else(|| io::Error::other("it is not in a git repository"))?;
     // `real` is the checkout's git folder, with links resolved. `common` holds its refs, objects and settings, and is
     // another folder only for a linked worktree.
     let real = resolve_with_links(&git_folder(root)).0;

@@ -72,7 +72,7 @@ impl Program {
                 self.copy(&binary, &hash, &set_paths, log).await?;
             }
         }
-        Err(io::Error::other("the binary was copied, but may not be run there; is its home mounted noexec?"))
+        Err(io::Error::other("the binary was copied, but cannot be run there; is its home mounted noexec?"))
     }
 
     /// The file to copy, and its hash.
@@ -115,7 +115,9 @@ impl Program {
         let copied = read_marker(&mut { output }, &mut { stderr_text }, COPY_TIMEOUT).await;
         sending.abort();
         let advice = "if this build cannot run there, set `binary` for the environment to one that can";
-        copied.map(drop).map_err(|error| io::Error::other(format!("cannot set the binary up there: {error}; {advice}")))
+        copied
+            .map(drop)
+            .map_err(|error| io::Error::other(format!("cannot install the binary there: {error}; {advice}")))
     }
 
     fn start_script(&self, script: &str, log: &Log) -> io::Result<RemoteScript> {
@@ -168,7 +170,7 @@ async fn read_marker(
         }
         let errors = stderr_text.await?;
         Err(io::Error::other(match errors.as_str() {
-            "" => "the connection closed without a word".to_owned(),
+            "" => "the connection closed without any output".to_owned(),
             _ if errors.contains("Host key verification failed") => {
                 format!("{errors} Connect once with ssh, to check the host's key and save it.")
             }

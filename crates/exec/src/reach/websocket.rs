@@ -38,7 +38,7 @@ pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &s
     let mut request =
         format!("{}/{name}", url.trim_end_matches('/')).into_client_request().map_err(io::Error::other)?;
     let bearer =
-        format!("Bearer {token}").try_into().map_err(|_| io::Error::other("the token holds a control character"))?;
+        format!("Bearer {token}").try_into().map_err(|_| io::Error::other("the token contains a control character"))?;
     request.headers_mut().insert(AUTHORIZATION, bearer);
     let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let port = request.uri().port_u16();
@@ -60,7 +60,7 @@ pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &s
         let secured = secured
             .map_err(|error| io::Error::other(format!("{error}; `fingerprint` must be what the executor printed")))?;
         client_async(request, secured).await.map_err(|error| match error {
-            tungstenite::Error::Http(refusal) if refusal.status() == 401 => io::Error::other("it refuses the token"),
+            tungstenite::Error::Http(refusal) if refusal.status() == 401 => io::Error::other("it rejected the token"),
             other => io::Error::other(other),
         })
     };
@@ -109,7 +109,7 @@ impl ServerCertVerifier for PinnedCertificate {
         let is_same = digest(certificate) == self.0;
         is_same
             .then(ServerCertVerified::assertion)
-            .ok_or_else(|| rustls::Error::General("it has another certificate".into()))
+            .ok_or_else(|| rustls::Error::General("its certificate does not match".into()))
     }
 
     fn verify_tls12_signature(

@@ -179,7 +179,7 @@ impl Holders {
         }
         let overlay = match home {
             Some(home) => self.overlay(&home).map_err(|error| error.to_string()),
-            None => Err("the workspace holds the home".to_owned()),
+            None => Err("the workspace contains the home folder".to_owned()),
         };
         to_join.extend(overlay.as_deref().map(proc_fd_path));
         let start = |workspace: Option<OverlayLayers>| {
@@ -252,7 +252,7 @@ impl Holders {
         BufReader::new(&socket).read_line(&mut line)?;
         match line.trim().strip_prefix(READY_PREFIX).and_then(|pid| pid.parse().ok()) {
             Some(pid) => socket.set_nonblocking(true).map(|()| Holder { pid, socket }),
-            None if line.is_empty() => Err(io::Error::other("the helper that makes namespaces has died")),
+            None if line.is_empty() => Err(io::Error::other("the helper process that creates namespaces has stopped")),
             None => Err(io::Error::other(line.trim().to_owned())),
         }
     }

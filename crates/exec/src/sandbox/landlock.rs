@@ -54,7 +54,7 @@ fn command(spec: &SandboxSpec, ProgramToRun { argv, variables, .. }: &ProgramToR
     }
     let (covers, unwritable) = cover(spec, &mut path_access)?;
     let rules: Option<OwnedFd> = ruleset(&path_access, unwritable)
-        .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock on ({error})")))?
+        .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock enabled ({error})")))?
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
     let namespaces = OpenNamespaces::of_network(&spec.network)?;

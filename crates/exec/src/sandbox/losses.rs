@@ -28,10 +28,10 @@ pub fn without_namespaces(
     if let Some(mechanism) = mechanism {
         losses.push("commands cannot write in /tmp or the home, use Unix sockets, or end earlier daemons".to_owned());
         if *mechanism == Mechanism::Landlock {
-            losses.push("they cannot make terminals or use /dev/shm".to_owned());
+            losses.push("they cannot create terminals or use /dev/shm".to_owned());
         }
         if !has_localhost {
-            losses.push("they share no localhost, and each download needs an approval".to_owned());
+            losses.push("they do not share a localhost, and each download needs an approval".to_owned());
         }
         losses.extend(refusal.as_ref().map(ToString::to_string));
     }

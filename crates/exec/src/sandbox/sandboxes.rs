@@ -239,7 +239,7 @@ impl Sandboxes {
         let mut to_join = match &spec.network {
             Network::Private(paths) => paths.clone(),
             Network::Machine => vec![self.holders.user_namespace()?],
-            Network::None => return Err(io::Error::other("no network namespace can be made")),
+            Network::None => return Err(io::Error::other("a network namespace cannot be created")),
         };
         let shared = self.holders.session(session, home, workspace.as_ref())?;
         to_join.extend([&shared.mounts, &shared.processes].map(proc_fd_path));

@@ -56,7 +56,7 @@ impl<T: DeserializeOwned> Frame<T> {
 
 fn check_length(length: usize) -> io::Result<()> {
     if length > MAX_FRAME {
-        return Err(io::Error::other(format!("{length} bytes is more than the {MAX_FRAME} that a message may hold")));
+        return Err(io::Error::other(format!("{length} bytes is more than the {MAX_FRAME} allowed in one message")));
     }
     Ok(())
 }

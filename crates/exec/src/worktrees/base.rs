@@ -51,12 +51,13 @@ impl Worktree {
     pub(super) fn require_target(&self) -> io::Result<(String, String)> {
         let origin = self.record.origin.display();
         let target = self.target_branch().ok_or_else(|| {
-            io::Error::other(format!("{origin} is on no branch; switch to the one that is to get the work"))
+            io::Error::other(format!("{origin} is not on a branch; switch to the branch that should receive the work"))
         })?;
         let name = target.trim_start_matches("refs/heads/");
         let tip = self.tip_of(&target).ok_or_else(|| {
             io::Error::other(format!(
-                "the branch {name}, which the worktree came from, no longer exists; make it again with `git branch {name} COMMIT`"
+                "the branch {name}, which the worktree came from, no longer exists; create it again with `git branch \
+                 {name} COMMIT`"
             ))
         })?;
         Ok((target, tip))

@@ -91,7 +91,7 @@ impl Worktree {
         if snapshot.unmerged.is_empty() {
             return Ok(());
         }
-        Err(io::Error::other(format!("the worktree {} has conflicts; have them resolved first", self.path.display())))
+        Err(io::Error::other(format!("the worktree {} has conflicts; resolve them first", self.path.display())))
     }
 
     /// Refuses a worktree that is in a rebase or has left its branch's work, even with force.
@@ -101,7 +101,8 @@ impl Worktree {
             ["rebase-merge", "rebase-apply"].iter().any(|name| self.record.git_folder.join(name).exists());
         if is_rebasing || tip.is_some_and(|tip| !snapshot.git.is_ancestor(&tip, &snapshot.head)) {
             return Err(io::Error::other(format!(
-                "the worktree {} is in a rebase, or has left the work on its branch {} behind; set that right first",
+                "the worktree {} is in a rebase, or no longer includes the work on its branch {}; finish the rebase \
+                 or return to that branch first",
                 self.path.display(),
                 self.record.branch()
             )));

@@ -91,11 +91,7 @@ impl Worktree {
         let paths = listed.split_terminator('\0').filter_map(|line| line.get(3..));
         let paths: Vec<_> = paths.filter(|path| !path.starts_with(".drover/") && *path != INCLUDE_FILE).collect();
         (!paths.is_empty()).then(|| {
-            format!(
-                "uncommitted changes in {} stay behind, and are not in the worktree: {}",
-                top.display(),
-                name_some(&paths)
-            )
+            format!("uncommitted changes in {} are not copied to the worktree: {}", top.display(), name_some(&paths))
         })
     }
 

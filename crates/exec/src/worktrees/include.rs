@@ -112,7 +112,10 @@ impl Worktree {
         };
         let mut notes = Vec::new();
         if !patterns.invalid.is_empty() {
-            notes.push(format!("{INCLUDE_FILE} has lines that are no patterns: {}", name_some(&patterns.invalid)));
+            notes.push(format!(
+                "{INCLUDE_FILE} has lines that are not valid patterns: {}",
+                name_some(&patterns.invalid)
+            ));
         }
         // The checkout may itself lie in such a path, as a worktree does in Drover's home.
         let is_unreadable = |path: &Path| {
@@ -124,7 +127,7 @@ impl Worktree {
         let mut room = MAX_BYTES;
         for path in paths {
             let copied = if is_unreadable(&path) {
-                Err(io::Error::other("the policy keeps the session from reading them"))
+                Err(io::Error::other("the policy does not let the session read them"))
             } else {
                 self.copy_file(&path, &mut room)
             };
@@ -140,8 +143,8 @@ impl Worktree {
         }
         if !is_complete {
             notes.push(format!(
-                "only some of what {INCLUDE_FILE} names is copied, since Drover copies at most {MAX_FILES} files and \
-                 looks at {MAX_VISITED}; name fewer, and have `setup` make the rest"
+                "only some of what {INCLUDE_FILE} names is copied because Drover copies at most {MAX_FILES} files and \
+                 looks at {MAX_VISITED}; name fewer, and have `setup` create the rest"
             ));
         }
         if !included.is_empty() {
@@ -196,7 +199,7 @@ impl Worktree {
         }
         let source = files::open(&from)?;
         let metadata = source.metadata()?;
-        let is_too_much = || io::Error::other(format!("they would make more than {} GiB", MAX_BYTES >> 30));
+        let is_too_much = || io::Error::other(format!("they would take more than {} GiB", MAX_BYTES >> 30));
         *room = room.checked_sub(metadata.len()).ok_or_else(is_too_much)?;
         let folder = NoFollowPath::create_folder(folder)?;
         let mut copy = tempfile::NamedTempFile::new_in(folder.path())?;

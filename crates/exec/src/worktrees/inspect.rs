@@ -88,10 +88,8 @@ impl Worktree {
         }
         let unread = snapshot.huge.iter().chain(&snapshot.repositories).map(|path| path.display().to_string());
         let unread: Vec<_> = unread.filter(|path| changes.iter().all(|change| change.path != *path)).collect();
-        let warnings = unread
-            .iter()
-            .map(|path| format!("{path} is too large for a diff, or is a repository of its own"))
-            .collect();
+        let warnings =
+            unread.iter().map(|path| format!("{path} is too large for a diff, or is a separate repository")).collect();
         changes.extend(unread.into_iter().map(|path| FileChange {
             path,
             difference: Difference::Added,
@@ -188,11 +186,11 @@ impl Worktree {
 
 /// The warnings about the work that a check sees, and that the snapshot's tree lacks.
 fn warn_of_left_out(snapshot: &WorktreeSnapshot) -> Vec<CheckWarning> {
-    let repositories = snapshot.repositories.iter().map(|path| (path, "is a repository of its own, whose work"));
+    let repositories = snapshot.repositories.iter().map(|path| (path, "is a separate repository, whose work"));
     let huge = snapshot.huge.iter().map(|path| (path, "is very large, so it"));
     let warn = |(path, reason): (&PathBuf, &str)| {
         let path = path.display().to_string();
-        let text = format!("{path} {reason} is not in the change, yet the check may need it.");
+        let text = format!("{path} {reason} is not in the change, but the check may need it.");
         CheckWarning { kind: CheckWarningKind::CheckChanged, path, text }
     };
     repositories.chain(huge).take(MAX_LEFT_OUT).map(warn).collect()

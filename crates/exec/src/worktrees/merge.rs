@@ -141,8 +141,8 @@ impl Worktree {
     fn check_no_copies(&self, git: &Git, work: &str, tip: &String) -> io::Result<()> {
         let Some(path) = self.find_committed_copy(git, &self.commits_brought(git, work, tip)?)? else { return Ok(()) };
         Err(io::Error::other(format!(
-            "Nothing was merged, since the agent has committed {path}, a copy of an ignored file that {INCLUDE_FILE} \
-             names. Have it take that out of every commit on the branch, and not only out of the last"
+            "Nothing was merged because the agent committed {path}, a copy of an ignored file that {INCLUDE_FILE} \
+             names. Ask the agent to remove it from every commit on the branch, not only from the last"
         )))
     }
 
@@ -160,22 +160,23 @@ impl Worktree {
         let own = snapshot.git.commits_leading_to(&[work], shared.iter().chain([tip]))?;
         let foreign = brought.len().saturating_sub(own.len());
         if foreign > 0 {
-            plan.surprises.push(format!("it brings commits of other branches that {} lacks: {foreign}", plan.target));
+            plan.surprises
+                .push(format!("it includes commits from other branches that are not in {}: {foreign}", plan.target));
         }
         let all = snapshot.git.commits_leading_to(&[work], [tip])?;
         let beyond_forge = snapshot.git.commits_leading_to(&[work], self.record.forge_bases.iter().chain([tip]))?;
         let from_forge = all.len().saturating_sub(beyond_forge.len());
         if from_forge > 0 {
             plan.surprises.push(format!(
-                "your {} is behind the forge's, whose newer commits and their files would come along unless you pull \
-                 first: {from_forge}",
+                "your {} is behind the forge's; unless you pull first, these newer commits and their files would be \
+                 merged too: {from_forge}",
                 plan.target
             ));
         }
         let stranded = self.find_stranded(snapshot, work, &shared)?;
         for Stranded { name, kept_as, .. } in &stranded {
             let loss =
-                if name.starts_with("tags/") { "would not arrive" } else { "holds commits that would not arrive" };
+                if name.starts_with("tags/") { "would not be merged" } else { "has commits that would not be merged" };
             plan.surprises.push(format!("{name} {loss}; a forced merge keeps its commits as {kept_as}"));
         }
         Ok(stranded)

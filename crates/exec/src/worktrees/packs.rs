@@ -104,8 +104,7 @@ impl Worktree {
             let mut pack = transfers::open(&self.home, transfer)?;
             // A pack begins with `PACK`, its version, and the number of its objects.
             let mut header = [0; 12];
-            pack.read_exact(&mut header)
-                .map_err(|_| io::Error::other("the forge has sent no whole pack; try again"))?;
+            pack.read_exact(&mut header).map_err(|_| io::Error::other("the forge sent incomplete data; try again"))?;
             let [.., a, b, c, d] = header;
             let is_small = u32::from_be_bytes([a, b, c, d]) < UNPACK_LIMIT;
             let words: &[&str] =
@@ -237,7 +236,11 @@ impl Worktree {
     /// The outgoing commits, as `git rev-list --stdin` takes them.
     fn range_of(&self, commits: &OutgoingCommits) -> io::Result<String> {
         if !self.has_commit(&commits.tip)? {
-            return Err(io::Error::other(format!("{} lacks the commit {}", self.record.origin.display(), commits.tip)));
+            return Err(io::Error::other(format!(
+                "{} does not have the commit {}",
+                self.record.origin.display(),
+                commits.tip
+            )));
         }
         Ok(revisions(&[&commits.tip], &self.present_commits(&commits.remote_has)?))
     }

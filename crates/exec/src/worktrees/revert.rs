@@ -78,10 +78,10 @@ fn reverted_file(
         if changes.iter().any(is_added) {
             return Ok(None);
         }
-        return refuse("a new file or folder has taken its place; revert that first");
+        return refuse("a new file or folder has replaced it; revert that first");
     }
     if old.iter().chain(&new).any(|file| file.mode == SUBMODULE_MODE) {
-        return refuse("it is a submodule; ask the agent to");
+        return refuse("it is a submodule; ask the agent to revert it");
     }
     let Some(hunk) = hunk else { return Ok(old) };
 

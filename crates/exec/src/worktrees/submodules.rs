@@ -50,7 +50,7 @@ impl Worktree {
         self.fill_below(&top, 0, &mut notes);
         if notes.len() > MAX_NOTES {
             let more = notes.split_off(MAX_NOTES).len();
-            notes.push(format!("{more} more submodules are not filled"));
+            notes.push(format!("{more} more submodules are not checked out"));
         }
         notes
     }
@@ -76,7 +76,8 @@ impl Worktree {
             match filled {
                 Ok(()) => self.fill_below(&submodule, depth + 1, notes),
                 Err(error) => notes.push(format!(
-                    "the submodule {} is not filled: {error}; run `git submodule update --init --recursive` to fetch it",
+                    "the submodule {} is not checked out: {error}; run `git submodule update --init --recursive` to \
+                     fetch it",
                     submodule.path.display()
                 )),
             }
@@ -116,7 +117,7 @@ impl Worktree {
         }
         let users_git = self.git.in_git_folder(users_git_folder).in_checkout(&top).offline();
         if users_git.resolve_commit(commit).is_none() {
-            return Err(io::Error::other(format!("{} lacks its commit", self.origin_top().display())));
+            return Err(io::Error::other(format!("{} does not have its commit", self.origin_top().display())));
         }
         // It fails if a link leads to the folder.
         let held = NoFollowPath::folder(&top)?;

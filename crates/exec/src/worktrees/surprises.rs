@@ -53,7 +53,7 @@ impl Worktree {
         found.extend(
             made_by_tools
                 .iter()
-                .map(|folder| format!("it adds files in {}, a folder that tools make", folder.display())),
+                .map(|folder| format!("it adds files in {}, a folder of generated files", folder.display())),
         );
         if added.len() > MAX_NEW_FILES {
             found.push(format!("it adds {} files", added.len()));
@@ -78,10 +78,10 @@ impl Worktree {
         let words = [&words[..], known].concat();
         // Git prints each blob that is over the limit after a `~`.
         if !has_huge && snapshot.git.run_for_text(&words)?.contains('~') {
-            found.push(format!("its commits hold a file of over {} MiB", MAX_FILE_BYTES >> 20));
+            found.push(format!("its commits contain a file of over {} MiB", MAX_FILE_BYTES >> 20));
         }
         let lost =
-            |path: &PathBuf| format!("{} is a repository of its own, whose work would not arrive", path.display());
+            |path: &PathBuf| format!("{} is a separate repository, whose work would not be merged", path.display());
         found.extend(snapshot.repositories.iter().map(lost));
         Ok(found)
     }

@@ -76,7 +76,11 @@ impl Worktree {
         {
             return Ok(());
         }
-        Err(io::Error::other(format!("{} has been changed; make it name only {}", file.display(), expected.display())))
+        Err(io::Error::other(format!(
+            "{} was changed; edit it so that it names only {}",
+            file.display(),
+            expected.display()
+        )))
     }
 
     /// Sets the worktree's branch in the user's repository, which must have the commit. If the user has checked that

@@ -84,7 +84,9 @@ impl Worktree {
         let is_at_start = self.record.start.as_ref() == Some(&snapshot.head) || snapshot.head == commit;
         if !is_at_start || !(snapshot.tree == tree || snapshot.is_committed()?) {
             let path = self.path.display();
-            return Err(io::Error::other(format!("the worktree {path} holds work, so it cannot start from {commit}")));
+            return Err(io::Error::other(format!(
+                "the worktree {path} already contains work, so it cannot start from {commit}"
+            )));
         }
         self.record.start = Some(commit.to_owned());
         self.move_to(&mut snapshot, commit, &tree)?;
@@ -100,7 +102,7 @@ impl Worktree {
         };
         check_object_id(id)?;
         if self.user_git().offline().resolve_commit(id).is_none() {
-            return Err(io::Error::other(format!("{} lacks the commit {id}", self.record.origin.display())));
+            return Err(io::Error::other(format!("{} does not have the commit {id}", self.record.origin.display())));
         }
         remember(if *is_base { &mut self.record.forge_bases } else { &mut self.record.fetched }, id);
         self.record.save(&self.home)?;
@@ -126,7 +128,7 @@ impl Worktree {
     /// Changes the worktree's files, and the snapshot's index, to those of another tree.
     pub(super) fn replace_files(&self, snapshot: &mut WorktreeSnapshot, tree: &str) -> io::Result<()> {
         if !self.path.exists() {
-            return Err(io::Error::other(format!("the worktree {} has gone; discard it", self.path.display())));
+            return Err(io::Error::other(format!("the worktree {} no longer exists; discard it", self.path.display())));
         }
         // The index is to become the worktree's, so the objects in it must outlive the snapshot.
         let holder = Committer::unsigned(&snapshot.git).commit(tree, &[&snapshot.head], b"Files")?;

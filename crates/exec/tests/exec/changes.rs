@@ -213,7 +213,11 @@ async fn submodules_are_filled_from_the_users_and_follow_an_update() {
         ),
     );
     let tree = Tree::new(&bench, "s", None).await;
-    assert!(matches!(&tree.notes[..], [note] if note.contains("submodule absent is not filled")), "{:?}", tree.notes);
+    assert!(
+        matches!(&tree.notes[..], [note] if note.contains("submodule absent is not checked out")),
+        "{:?}",
+        tree.notes
+    );
     assert_eq!(
         tree.run("git status --porcelain; git -C lib/inner log --format=%s; ls lib/inner/a"),
         "first\nlib/inner/a"

@@ -39,9 +39,9 @@ async fn a_package_store_a_huge_file_and_another_branchs_commit_are_each_a_surpr
     assert_eq!(
         plan.surprises,
         [
-            "it adds files in .pnpm-store, a folder that tools make",
+            "it adds files in .pnpm-store, a folder of generated files",
             "it adds huge, which is over 100 MiB",
-            "it brings commits of other branches that main lacks: 1",
+            "it includes commits from other branches that are not in main: 1",
         ]
     );
     assert!(!plan.is_merged);

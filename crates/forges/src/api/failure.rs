@@ -100,7 +100,7 @@ impl Api {
 
     pub(super) fn rate_limited(&self, action: &str, wait: Duration) -> Error {
         // The text leaves the time out, so that it stays the same while the limit lasts.
-        let message = self.message(action, "its rate limit has been reached; Drover goes on when the limit ends");
+        let message = self.message(action, "its rate limit has been reached; Drover continues when the limit resets");
         Error::Unavailable { message, wait: Some(wait) }
     }
 
@@ -117,7 +117,7 @@ impl Api {
         let origin = url.origin().ascii_serialization();
         self.denied(
             action,
-            format_args!("it points to {origin}, where Drover does not follow; {}", self.check_settings()),
+            format_args!("it redirects to {origin}, which Drover does not follow; {}", self.check_settings()),
         )
     }
 
@@ -132,7 +132,7 @@ impl Api {
         let cause = self.quote(&cause.to_string());
         self.unavailable(
             action,
-            format_args!("its answer cannot be read ({cause}); if this lasts, {}", self.check_settings()),
+            format_args!("its answer cannot be read ({cause}); if this continues, {}", self.check_settings()),
         )
     }
 

@@ -70,7 +70,7 @@ impl GitRemote {
             }
         }
         if length == 0 {
-            return Err(self.api.unexpected(FETCH, "it has no pack"));
+            return Err(self.api.unexpected(FETCH, "it contains no pack"));
         }
         pack.flush().await.map_err(file_error)?;
         pack.rewind().await.map_err(file_error)?;
@@ -78,6 +78,6 @@ impl GitRemote {
     }
 
     async fn unless_stalled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        timeout(STALL_TIMEOUT, work).await.map_err(|_| self.api.unavailable(FETCH, "it has stopped sending"))
+        timeout(STALL_TIMEOUT, work).await.map_err(|_| self.api.unavailable(FETCH, "it stopped sending data"))
     }
 }

@@ -108,7 +108,11 @@ impl GitRemote {
             .with_body(MEDIA_TYPE, body.to_string())
             .accepting(MEDIA_TYPE);
         let batch: Batch = match self.api.send_for_json(request).await {
-            Err(Error::NotFound(_)) => return Err(self.api.refused(UPLOAD, "it has no Git LFS; switch that on there")),
+            Err(Error::NotFound(_)) => {
+                return Err(self
+                    .api
+                    .refused(UPLOAD, "Git LFS is not enabled there; enable it in the repository's settings"));
+            }
             other => other?,
         };
         Ok(batch.objects.into_iter().map(|object| (object.oid.clone(), object)).collect())

@@ -25,7 +25,7 @@ pub(super) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Op
             stream.read_exact(&mut packet).await?;
             Ok(Some(packet))
         }
-        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not git's protocol")),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it does not follow git's protocol")),
     }
 }
 

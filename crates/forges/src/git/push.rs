@@ -31,7 +31,7 @@ impl GitRemote {
         let verb = if new.is_some() { "push" } else { "delete" };
         let action = &format!("{verb} the branch {}", branch.escape_debug());
         if !is_branch_name(branch) {
-            return Err(self.api.refused(action, "that is not a branch's name"));
+            return Err(self.api.refused(action, "that is not a valid branch name"));
         }
         for commit in [old, new].into_iter().flatten() {
             self.check_commit(action, commit)?;
@@ -43,8 +43,8 @@ impl GitRemote {
         }
         // The forge compares again as it moves the branch. This spares the upload, and gives a clearer error.
         if head != old {
-            let found = head.map_or_else(|| "has been deleted".to_owned(), |commit| format!("now stands at {commit}"));
-            return Err(self.api.refused(action, format_args!("somebody else has changed it, and it {found}")));
+            let found = head.map_or_else(|| "has been deleted".to_owned(), |commit| format!("is now at {commit}"));
+            return Err(self.api.refused(action, format_args!("someone else has changed it, and it {found}")));
         }
 
         let is_sha256 = advertisement.has(SHA256_FORMAT);

@@ -97,7 +97,9 @@ impl Gitea {
         } else {
             return Ok(false);
         };
-        Err(self.api.denied(READ_ACCESS, format_args!("it does not show whether {login} only reads; {remedy}")))
+        Err(self
+            .api
+            .denied(READ_ACCESS, format_args!("it does not show whether {login} has only read access; {remedy}")))
     }
 
     /// Only a team's own members, and the organization's owners, may see who is in it. To someone outside the

@@ -137,7 +137,9 @@ impl Forge for Gitea {
     async fn merge_pull(&self, number: u64, head: &str) -> Result<()> {
         let action = format!("merge pull request #{number}");
         let Some(style) = self.repository().await?.merge_style() else {
-            return Err(self.api.refused(&action, "the repository allows no way to merge; allow one in its settings"));
+            return Err(self
+                .api
+                .refused(&action, "no merge method is enabled for the repository; enable one in its settings"));
         };
         let body = json!({"Do": style, "head_commit_id": head});
         match self.api.write::<IgnoredAny>(&action, Method::POST, self.pull_url(number, "/merge"), body).await {

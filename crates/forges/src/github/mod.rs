@@ -68,7 +68,8 @@ impl GitHub {
             ("squash", repository.allow_squash_merge),
             ("rebase", repository.allow_rebase_merge),
         ];
-        let mut refusal = self.api.refused(&action, "the repository allows no way to merge; allow one in its settings");
+        let mut refusal =
+            self.api.refused(&action, "no merge method is enabled for the repository; enable one in its settings");
         for (method, is_allowed) in methods {
             if is_allowed == Some(false) {
                 continue;

@@ -62,7 +62,8 @@ impl GitLab {
             // GitLab answers a missing right to merge as it does a bad token, but the token has just worked.
             Error::Denied(message) if message.contains("401 Unauthorized") => self.api.denied(
                 action,
-                "the token's user has no permission to merge into that branch; give it a role that may, or merge by hand",
+                "the token's user has no permission to merge into that branch; give it a role that has this \
+                 permission, or merge by hand",
             ),
             Error::Refused(_) if request.is_busy() && request.sha.as_deref() == Some(head) => {
                 self.api.unavailable(action, format_args!("it is not ready yet ({status})"))

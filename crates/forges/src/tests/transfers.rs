@@ -37,9 +37,9 @@ async fn a_push_has_succeeded_only_if_the_forge_says_so() {
     assert_fails(push().await, &["Unavailable"]);
 
     server.take();
-    assert_fails(git.push("a", None, Some(NEW), None).await, &["Refused", "now stands at 1111"]);
-    assert_fails(git.push("a", Some(NEW), None, None).await, &["Refused", "now stands at 1111"]);
-    assert_fails(git.push("a\nb", None, Some(NEW), None).await, &["Refused", "not a branch's name"]);
+    assert_fails(git.push("a", None, Some(NEW), None).await, &["Refused", "is now at 1111"]);
+    assert_fails(git.push("a", Some(NEW), None, None).await, &["Refused", "is now at 1111"]);
+    assert_fails(git.push("a\nb", None, Some(NEW), None).await, &["Refused", "not a valid branch name"]);
     assert_fails(git.push("a", Some(OLD), Some("HEAD"), None).await, &["Refused", "not a commit's id"]);
     assert!(server.take().iter().all(|request| request.line.starts_with("GET")));
 }

@@ -65,8 +65,10 @@ impl Attempt<'_> {
                         {
                             let reason: String = error.message.chars().take(MAX_REASON_CHARS).collect();
                             let model = self.route.name;
-                            warnings
-                                .insert(0, format!("{model} refused a request, and took it once changed: {reason}"));
+                            warnings.insert(
+                                0,
+                                format!("{model} refused a request, and accepted it after Drover changed it: {reason}"),
+                            );
                         }
                         exchange.warnings = warnings;
                         memory.record_success(conversation, cures);

@@ -236,7 +236,7 @@ fn drain_body(mut response: Response) {
 fn timeout_error(provider: &Provider, begun: bool) -> Error {
     let (what, span, setting) = match begun {
         true => ("the reply stalled for", provider.stall_timeout, "stall_seconds"),
-        false => ("no reply began within", provider.first_token_timeout, "first_token_seconds"),
+        false => ("no reply started within", provider.first_token_timeout, "first_token_seconds"),
     };
     Error::transient(format!("{what} {span:?}; if the model is just slow, raise {setting} for the provider"))
 }

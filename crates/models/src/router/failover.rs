@@ -227,5 +227,5 @@ impl Router {
 }
 
 fn no_usable_model(model: &str) -> Failure {
-    Failure::permanent(Kind::UnknownModel, format!("{model:?} leads to no model that can be asked"))
+    Failure::permanent(Kind::UnknownModel, format!("{model:?} does not name any model that can be used"))
 }

@@ -39,7 +39,7 @@ impl Router {
         }
         // The file may name a model or a provider in an entry that is broken. No other is chosen in its place.
         if let Some(problem) = settings.load_error_at(&["model"]).or(settings.load_error_at(&["providers"])) {
-            return Err(none(format!("there is no model until the settings are mended: {problem}")));
+            return Err(none(format!("no model can be used until the settings are fixed: {problem}")));
         }
         if let Some(Provider { name, .. }) = settings.providers().iter().map(|p| &**p).find(|p| p.declared) {
             return Err(none(format!("no model is set; add model = \"{name}/MODEL\" to config.toml, or pass --model")));
@@ -107,7 +107,10 @@ fn find_by_key(settings: &Settings) -> Option<DefaultModel> {
 
 fn found(provider: &Provider, model: &str, reason: std::fmt::Arguments) -> DefaultModel {
     let model = format!("{}/{model}", provider.name);
-    DefaultModel { note: Some(format!("using {model}, since {reason}; set model in config.toml to choose")), model }
+    DefaultModel {
+        note: Some(format!("using {model} because {reason}; set model in config.toml to choose another")),
+        model,
+    }
 }
 
 fn nothing_found(settings: &Settings) -> String {

@@ -48,7 +48,7 @@ impl Router {
         let home = home.clone();
         let saved = tokio::task::spawn_blocking(move || -> Result<String, Error> {
             let text = from_published_list(&list).ok_or_else(|| {
-                download_error("it is cut short, larger than 32 MiB, or no list of models in LiteLLM's format")
+                download_error("it is incomplete, larger than 32 MiB, or not a list of models in LiteLLM's format")
             })?;
             home.save_model_table(&text).map_err(|error| Error::transient(error.to_string()))?;
             Ok(text)
@@ -69,5 +69,5 @@ impl Router {
 }
 
 fn download_error(cause: impl std::fmt::Display) -> Error {
-    Error::transient(format!("cannot download the list of models: {cause}; `--from` takes another address"))
+    Error::transient(format!("cannot download the list of models: {cause}; to use another address, pass `--from`"))
 }

@@ -64,7 +64,9 @@ impl Router {
     pub fn small_window_warning(&self, settings: &Settings, model: &str) -> Option<String> {
         let route = routes(settings, model).ok()?.swap_remove(0);
         let window = self.local_window(&route).filter(|window| *window < MIN_USEFUL_WINDOW)?;
-        Some(format!("{model} has a context of only {window} tokens, and real work needs 64,000; {HOW_TO_ENLARGE}"))
+        Some(format!(
+            "{model} has a context of only {window} tokens, and coding tasks need at least 64,000; {HOW_TO_ENLARGE}"
+        ))
     }
 
     /// The real window of a model whose prompt has lately been cut. It overrides the settings, which have proved wrong.

@@ -66,11 +66,13 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
         let error = match AssertUnwindSafe(served).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error,
-            Err(_) => Error::Quarantined("Drover panicked on it; see the server's log".into()),
+            Err(_) => Error::Quarantined("Drover hit a bug while loading it; see the server's log".into()),
         };
         if let Error::Quarantined(reason) = &error {
             // The reason may quote an event.
-            tracing::error!("session {id} is set aside; `drover sessions show {id}` says why");
+            tracing::error!(
+                "session {id} is set aside because its log cannot be replayed; `drover sessions show {id}` says why"
+            );
             drop(actors.host.quarantine(&id, reason.clone()).await);
         }
         // Either way there may be outbox messages that nobody has been told of.
@@ -83,7 +85,7 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
             && !matches!(cause, drover_store::Error::Elsewhere)
         {
             // The commit may or may not have happened, so only the log can say what is to be done next.
-            tracing::warn!("session {id} is held up: {cause}");
+            tracing::warn!("session {id} is blocked: {cause}");
             delta_handle.show_notice(cause.to_string());
             tokio::time::sleep(STORE_PAUSE).await;
         } else if actors.retire(&id, &mailbox) {

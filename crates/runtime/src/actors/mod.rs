@@ -122,8 +122,8 @@ impl Actors {
                 reply => return reply,
             }
         }
-        let detail = "the session's node has gone, and this one could not take it over; try again, or on a node with \
-            its environment and the secret key";
+        let detail = "the session's node is offline, and this node could not take the session over; try again, or use a node \
+             that has its environment and the secret key";
         Err(Error::Unavailable { code: "node_lost", detail: detail.into() })
     }
 

@@ -59,7 +59,7 @@ impl Inspector {
         }
         let inspect = |id: SessionId| async move {
             if let Err(error) = self.inspect(&id).await {
-                tracing::debug!("cannot look at the worktree of {id}: {error}");
+                tracing::debug!("cannot read the worktree of {id}: {error}");
             }
         };
         stream::iter(ids).for_each_concurrent(MAX_AT_ONCE, inspect).await;

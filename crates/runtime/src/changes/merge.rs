@@ -66,7 +66,7 @@ impl Changes {
         match self.wait_for_merge(&id, after).await? {
             MergeEnd::Closed(closed) if closed.merged => self.sessions.get(id.as_str()).await,
             MergeEnd::Closed(_) => {
-                Err(Error::Conflict { code: "not_merged", detail: "the change was discarded meanwhile".into() })
+                Err(Error::Conflict { code: "not_merged", detail: "the change was discarded in the meantime".into() })
             }
             MergeEnd::Stopped { reason, was_refused } => {
                 Err(Error::Conflict { code: self.stop_code(&id, was_refused, force).await, detail: reason })

@@ -113,7 +113,7 @@ impl Cluster {
         if self.store.node().is_some()
             && let Err(error) = self.store.leave(self.process_id.clone()).await
         {
-            tracing::warn!("the other nodes must wait for this one's lease to run out: {error}");
+            tracing::warn!("the other nodes must wait for this one's lease to expire: {error}");
         }
     }
 
@@ -149,10 +149,10 @@ impl Cluster {
         for node in self.nodes().await?.iter().filter(|node| node.status == NodeStatus::Up && node.id != own.id) {
             let name = format!("the node {} ({})", node.id, node.host);
             if !node.has_key {
-                store.errors.push(format!("{name} lacks the cluster's secret key"));
+                store.errors.push(format!("{name} does not have the cluster's secret key"));
             }
             if node.settings_hash != own.settings_hash {
-                store.errors.push(format!("{name} has other settings; give each node the same config.toml"));
+                store.errors.push(format!("{name} has different settings; give each node the same config.toml"));
             }
             if node.version != own.version {
                 store.notes.push(format!("{name} runs version {}", node.version));

@@ -41,7 +41,8 @@ pub struct NodeRequest {
 fn node_lost() -> Error {
     Error::Unavailable {
         code: "node_lost",
-        detail: "the session's node went away, and may have done this; send it again with the same Idempotency-Key"
+        detail: "the session's node went offline, and may already have done this; send it again with the same \
+             Idempotency-Key"
             .into(),
     }
 }
@@ -51,7 +52,7 @@ pub(super) fn node_away(session: &Session) -> Error {
     // Only a pinned session's notice names its node.
     let why = match &session.notice {
         Some(notice) if session.pinned => notice.as_str(),
-        _ => "its node is away; try again",
+        _ => "its node is offline; try again",
     };
     Error::Unavailable { code: "node_away", detail: format!("the session cannot be reached: {why}") }
 }

@@ -113,7 +113,8 @@ impl Schedules {
         }
         match self.run_of(id, request).await? {
             Some(ScheduleRun { status: RunStatus::Skipped, text, .. }) => {
-                let detail = format!("nothing was started, since {}; deliver it again later", text.unwrap_or_default());
+                let detail =
+                    format!("nothing was started because {}; deliver it again later", text.unwrap_or_default());
                 Err(Error::Unavailable { code: "run_skipped", detail })
             }
             _ => Ok(WebhookOutcome::Accepted),

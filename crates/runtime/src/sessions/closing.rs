@@ -57,7 +57,9 @@ impl Sessions {
                 return unmerged(format!("its pull request {} is open; merge or discard that first", pull_request.url));
             }
             if change.merge.is_some() {
-                return unmerged("its work is in the merge queue, and not merged yet; wait for that".into());
+                return unmerged(
+                    "its work is in the merge queue, and not merged yet; wait for the merge to finish".into(),
+                );
             }
         }
         checkout.check_merged().await
@@ -95,7 +97,7 @@ impl Sessions {
         match found.iter().find(|other| other.status != Status::Idle) {
             Some(busy) => Err(Error::Conflict {
                 code: "not_idle",
-                detail: format!("the session {} is at work in the same worktree", busy.id),
+                detail: format!("the session {} is working in the same worktree", busy.id),
             }),
             None => Ok(found),
         }
@@ -197,7 +199,7 @@ fn blame_dependent(id: &SessionId, result: Result<()>) -> Result<()> {
         Ok(()) | Err(Error::NotFound { .. } | Error::Conflict { code: "no_worktree", .. }) => Ok(()),
         Err(error @ (Error::Unreachable(_) | Error::Stopping | Error::Store(_))) => Err(error),
         Err(error) => {
-            let detail = format!("the session {id} has a worktree that was made from this one: {error}");
+            let detail = format!("the session {id} has a worktree that was created from this one: {error}");
             Err(Error::Conflict { code: "unmerged_work", detail })
         }
     }

@@ -36,7 +36,7 @@ impl Sessions {
         if self.checkout(&id, &state).await?.inspect(None).await?.tree == shown {
             return Ok(());
         }
-        let detail = "the files have changed since they were shown, so nothing was done; look at the diff again";
+        let detail = "the files have changed since they were shown, so nothing was done; review the diff again";
         Err(Error::Conflict { code: "stale_tree", detail: detail.to_owned() })
     }
 
@@ -93,14 +93,15 @@ fn merge_request(state: &State) -> drover_exec::Merge {
 fn refusal(MergePlan { target, conflicts, surprises, .. }: &MergePlan, is_forced: bool, state: &State) -> Error {
     if !surprises.is_empty() && !is_forced {
         let reasons = surprises[..surprises.len().min(MAX_NAMED)].join("; ");
-        let detail = format!("Nothing was merged into {target}: {reasons}. To merge it all the same, force the merge");
+        let detail = format!("Nothing was merged into {target}: {reasons}. To merge it anyway, force the merge");
         return Error::Conflict { code: "merge_surprise", detail };
     }
     let paths = conflicts[..conflicts.len().min(MAX_NAMED)].join(", ");
     let branch = branch(state);
     let detail = format!(
-        "Nothing was merged: the work conflicts with {target} in {paths}. It is committed on the branch {branch}. \
-         Ask the session to commit, merge {target} and resolve that; or run 'git merge {branch}' yourself, and then discard the worktree"
+        "Nothing was merged: the work conflicts with {target} in {paths}. It is committed on the branch {branch}. Ask \
+         the session to commit, merge {target} and resolve the conflicts; or run 'git merge {branch}' yourself, and \
+         then discard the worktree"
     );
     Error::Conflict { code: "git_failed", detail }
 }

@@ -115,7 +115,7 @@ impl Sessions {
         tokio::time::sleep(FIRST_DELAY).await;
         loop {
             if let Err(error) = self.collect_garbage().await {
-                tracing::warn!("cannot remove what is old: {error}");
+                tracing::warn!("cannot remove old data: {error}");
             }
             tokio::time::sleep(INTERVAL).await;
         }

@@ -44,7 +44,8 @@ impl Sessions {
         };
         if turn.is_some_and(|turn| turn > 1) {
             let mut diff = checkpoints.diff(&files, None).await?;
-            let caution = "the worktree has taken in other people's commits; where those change a file that the session has changed too, this diff may show both";
+            let caution = "the worktree includes other people's commits; if they change a file that the session also changed, \
+                 this diff may show both changes";
             if has_new_base {
                 drop_others_files(&mut diff, &checkpoints.mask(by_git).await?, &checkout.folder());
                 diff.warnings.push(caution.to_owned());
@@ -81,19 +82,17 @@ impl Sessions {
         }
         let mut plan = self.checkpoints(&id, &state).plan_rewind(&state.files_to_take_back(turn)?, force).await?;
         let files_only_warning = (undo && !state.can_undo_conversation())
-            .then(|| "a turn has begun since that rewind, so only its files come back".to_owned());
+            .then(|| "a turn has started since that rewind, so only its files are restored".to_owned());
         if dry_run {
             plan.warnings.extend(files_only_warning);
             return Ok(plan);
         }
         if !partial && let Some(why) = &plan.shortfall {
-            let more = if plan.can_force {
-                "A forced rewind takes back all the same what may be somebody else's. "
-            } else {
-                ""
-            };
+            let more =
+                if plan.can_force { "A forced rewind also undoes changes that may be someone else's. " } else { "" };
             let detail = format!(
-                "nothing was rewound: {why}. {more}A partial rewind takes back the conversation and what can be"
+                "nothing was rewound: {why}. {more}A partial rewind undoes the conversation and the files that can be \
+                 restored"
             );
             return Err(Error::Conflict { code: "incomplete_rewind", detail });
         }
@@ -112,7 +111,7 @@ impl Sessions {
         let latest = self.store.latest_events(id, &["rewind.started", "session.rewound"], None, 1).await?.items.pop();
         let FilesRestored { mut warnings, copies } =
             self.wait_for_restore(id, latest.ok_or_else(|| Error::no_session(id))?.seq).await?;
-        warnings.push("this rewind had been made already".into());
+        warnings.push("this rewind was already done".into());
         Ok(Diff { warnings, copies, ..Diff::default() })
     }
 
@@ -121,7 +120,7 @@ impl Sessions {
         let end = |event| match event {
             EventData::FilesRestored(restored) => Some(Ok(restored)),
             EventData::RewindFailed(failed) => {
-                let detail = format!("the rewind has failed, and the conversation stays: {}", failed.reason);
+                let detail = format!("the rewind failed, and the conversation was not changed: {}", failed.reason);
                 Some(Err(Error::Conflict { code: "rewind_failed", detail }))
             }
             _ => None,

@@ -23,7 +23,7 @@ impl Sessions {
             if session == *id
                 && let Err(error) = self.remove_if_unused(&session, &checkout).await
             {
-                tracing::warn!("cannot remove the worktree that was made for {id}: {error}");
+                tracing::warn!("cannot remove the worktree that was created for {id}: {error}");
             }
         }
     }
@@ -66,7 +66,7 @@ impl Sessions {
         let Some(change) = state.change() else { return Ok(()) };
         let within = self.store.sessions_within(&change.worktree.path, MAX_SHARING).await?;
         let Some(dependent) = within.iter().find(|other| other.worktree.is_some()) else { return Ok(()) };
-        let detail = format!("the session {} has a worktree that was made from it", dependent.id);
+        let detail = format!("the session {} has a worktree that was created from it", dependent.id);
         Err(Error::Conflict { code: "unmerged_work", detail })
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> 
     let (state, events) = closed.map_err(|cause| invalid(format!("the export cannot be used: {cause}")))?;
     let held: BTreeSet<_> = blobs.iter().map(|blob| &blob.id).collect();
     if let Some(lost) = events.iter().flat_map(|(_, event)| attachments(event)).find(|a| !held.contains(&a.blob)) {
-        return Err(invalid(format!("the export lacks blob {}; it may have been cut short", lost.blob)));
+        return Err(invalid(format!("the export is missing blob {}; the file may be incomplete", lost.blob)));
     }
     blobs.retain(|blob| !blob.media_type.is_empty());
     Ok(Imported { state, events, blobs })

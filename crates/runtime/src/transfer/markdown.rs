@@ -8,7 +8,7 @@ pub(super) fn heading(session: &Session) -> String {
     let title = escaped(session.title.as_deref().unwrap_or("Untitled"));
     let folder = escaped(&session.cwd);
     let model = escaped(session.model.as_deref().unwrap_or("none yet"));
-    format!("# {title}\n\n- Folder: {folder}\n- Model: {model}\n- Begun: {}\n", session.created_at)
+    format!("# {title}\n\n- Folder: {folder}\n- Model: {model}\n- Started: {}\n", session.created_at)
 }
 
 /// Turns the events of one log into text, in their order.
@@ -28,7 +28,7 @@ impl Sections {
             return section(event, if self.is_rewound { " (rewound)" } else { "" });
         };
         self.is_rewound = self.rewound_turns.contains(&started.turn);
-        let label = format!("Turn {} was rewound, and is no part of the conversation", started.turn);
+        let label = format!("Turn {} was rewound, and is not part of the conversation", started.turn);
         match started.only_runs {
             Some(WorktreeCommand::Verify) => "\n## Drover runs the check\n".to_owned(),
             Some(WorktreeCommand::Teardown) => "\n## Drover runs the teardown\n".to_owned(),

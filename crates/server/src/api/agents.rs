@@ -27,13 +27,13 @@ struct AgentQuery {
     environment: Option<String>,
 }
 
-/// The agents, and whether each is installed.
+/// List the agents, and whether each is installed.
 #[utoipa::path(get, path = "/agents", tag = "sessions", params(AgentQuery), responses((status = 200, body = Page<Agent>)))]
 async fn list_agents(State(sessions): State<Sessions>, Query(query): Query<AgentQuery>) -> Result<Json<Page<Agent>>> {
     Ok(Json(Page { items: sessions.agents(query.environment.as_deref()).await?, next: None }))
 }
 
-/// Give the result of a call to one of the session's own `tools`.
+/// Submit the result of a call to one of the session's own `tools`.
 #[utoipa::path(
     post, path = "/sessions/{id}/calls/{call}/result", tag = "sessions", params(("id" = String, Path), ("call" = String, Path)),
     request_body = CallResult, responses((status = 204)),

@@ -61,7 +61,7 @@ async fn list_changes(
     Ok(Json(changes.list(query).await?))
 }
 
-/// One change, with all its proof.
+/// Get a change, with its checks and review.
 #[utoipa::path(
     get, path = "/changes/{id}", tag = "changes", params(("id" = String, Path), DetailQuery),
     responses((status = 200, body = ChangeDetail)),
@@ -77,7 +77,7 @@ async fn get_change(
     Ok(Json(changes.detail(&id).await?))
 }
 
-/// How the change's worktree differs from its base.
+/// Get the diff between the change's worktree and its base.
 #[utoipa::path(
     get, path = "/changes/{id}/diff", tag = "changes", params(("id" = String, Path)),
     responses((status = 200, body = ChangeDiff)),
@@ -121,7 +121,7 @@ async fn check_change(State(changes): State<Changes>, Path(id): Path<String>) ->
     Ok(reply(StatusCode::ACCEPTED, changes.check(&id).await?))
 }
 
-/// Make one of the change's files, or one hunk, as it is on the base.
+/// Revert one of the change's files, or one hunk, to its version on the base.
 #[utoipa::path(
     post, path = "/changes/{id}/revert", tag = "changes", params(("id" = String, Path)),
     request_body = Revert, responses((status = 200, body = WorktreeChange)),

@@ -42,7 +42,7 @@ pub(super) fn routes(channels: Arc<Channels>) -> Routes {
 }
 
 fn device(me: Me) -> Result<DeviceId> {
-    let detail = "only a device has a channel of its own; pair one, or run `drover open`";
+    let detail = "only a paired device can have its own channel; pair one, or run `drover open`";
     me.device.map(|device| device.id).ok_or_else(|| Problem::new(StatusCode::CONFLICT, "not_a_device", detail))
 }
 
@@ -51,13 +51,13 @@ fn channel_name(name: String, me: Me) -> Result<String> {
     Ok(if name == "me" { Channels::of_device(&device(me)?) } else { name })
 }
 
-/// Every channel, and how it is.
+/// List the channels and their status.
 #[utoipa::path(get, path = "/channels", tag = "channels", responses((status = 200, body = Page<Channel>)))]
 async fn list_channels(State(channels): State<Arc<Channels>>) -> Result<Json<Page<Channel>>> {
     Ok(Json(Page { items: channels.list().await?, next: None }))
 }
 
-/// One channel. For a device, `me` is its own.
+/// Get a channel. For a device, `me` is its own channel.
 #[utoipa::path(get, path = "/channels/{name}", tag = "channels", params(("name" = String, Path)), responses((status = 200, body = Channel)))]
 async fn get_channel(
     State(channels): State<Arc<Channels>>,
@@ -67,7 +67,7 @@ async fn get_channel(
     Ok(Json(channels.get(&channel_name(name, me)?).await?))
 }
 
-/// Say what a channel is told, and when.
+/// Set which notifications a channel sends, and when.
 #[utoipa::path(
     put, path = "/channels/{name}/preferences", tag = "channels", params(("name" = String, Path)), request_body = Preferences,
     responses((status = 200, body = Channel)),
@@ -95,7 +95,7 @@ async fn update_preferences(
     Ok(Json(channels.update_preferences(&channel_name(name, me)?, patch).await?))
 }
 
-/// Send a message now, and say what became of it.
+/// Send a test message now, and return the result.
 #[utoipa::path(post, path = "/channels/{name}/test", tag = "channels", params(("name" = String, Path)), responses((status = 200, body = Delivery)))]
 async fn test_channel(
     State(channels): State<Arc<Channels>>,
@@ -105,7 +105,7 @@ async fn test_channel(
     Ok(Json(channels.test(&channel_name(name, me)?).await?))
 }
 
-/// The secret that Drover has made for a webhook.
+/// Get a webhook's signing secret, if Drover created it.
 #[utoipa::path(get, path = "/channels/{name}/secret", tag = "channels", params(("name" = String, Path)), responses((status = 200, body = SigningSecret)))]
 async fn get_signing_secret(
     State(channels): State<Arc<Channels>>,
@@ -116,7 +116,7 @@ async fn get_signing_secret(
     Ok(([(header::CACHE_CONTROL, "no-store")], Json(SigningSecret { secret })))
 }
 
-/// What has become of each notification, the latest first.
+/// List the deliveries of notifications, newest first.
 #[utoipa::path(get, path = "/deliveries", tag = "channels", params(DeliveryQuery), responses((status = 200, body = Page<Delivery>)))]
 async fn list_deliveries(
     State(channels): State<Arc<Channels>>,
@@ -125,13 +125,13 @@ async fn list_deliveries(
     Ok(Json(channels.deliveries(query).await?))
 }
 
-/// The key that a browser subscribes with.
+/// Get the key that a browser needs to subscribe to Web Push.
 #[utoipa::path(get, path = "/push", tag = "channels", responses((status = 200, body = ServerPushKey)))]
 async fn get_push_key(State(channels): State<Arc<Channels>>) -> Result<Json<ServerPushKey>> {
     Ok(Json(ServerPushKey { public_key: channels.push_key().await? }))
 }
 
-/// Have notifications pushed to this device.
+/// Subscribe this device to push notifications.
 #[utoipa::path(put, path = "/push", tag = "channels", request_body = PushSubscription, responses((status = 200, body = Channel)))]
 async fn subscribe(
     State(channels): State<Arc<Channels>>,
@@ -141,7 +141,7 @@ async fn subscribe(
     Ok(Json(channels.subscribe(device(me)?, subscription).await?))
 }
 
-/// Stop pushing to this device.
+/// Unsubscribe this device from push notifications.
 #[utoipa::path(delete, path = "/push", tag = "channels", responses((status = 204)))]
 async fn unsubscribe(State(channels): State<Arc<Channels>>, Extension(me): Extension<Me>) -> Result<StatusCode> {
     channels.unsubscribe(device(me)?).await?;

@@ -71,16 +71,17 @@ impl DeviceApi {
         let from = peer.client_address(&self.config.current().server, headers);
         match self.devices.admit(new, from, token_use, replaces).await? {
             Ok(issued) => Ok((StatusCode::CREATED, NO_STORE, reply(issued)).into_response()),
-            Err(SignInRefusal::WrongCode) => {
-                wrong("wrong_code", "this code is wrong, used or over two minutes old; `drover pair` makes another")
-            }
-            Err(SignInRefusal::WrongPassword) => wrong("wrong_password", "this is not the password"),
+            Err(SignInRefusal::WrongCode) => wrong(
+                "wrong_code",
+                "this code is wrong, already used, or over two minutes old; run `drover pair` to get a new one",
+            ),
+            Err(SignInRefusal::WrongPassword) => wrong("wrong_password", "the password is wrong"),
             Err(SignInRefusal::Throttled(wait)) => {
                 let seconds = wait.as_millis().div_ceil(1000);
                 let problem = Problem::new(
                     StatusCode::TOO_MANY_REQUESTS,
                     "cooldown",
-                    format!("too many tries were wrong; try again in {seconds} s, or use a link"),
+                    format!("too many failed attempts; try again in {seconds} s, or use a pairing link"),
                 );
                 Ok(([(header::RETRY_AFTER, seconds.to_string())], problem).into_response())
             }
@@ -88,7 +89,7 @@ impl DeviceApi {
     }
 }
 
-/// Make a code that lets one device in, within two minutes.
+/// Create a code that pairs one device. It expires after two minutes.
 #[utoipa::path(post, path = "/pairing-codes", tag = "devices", request_body = NewPairingCode, responses((status = 201, body = PairingCode)))]
 async fn create_pairing_code(
     State(api): State<DeviceApi>,
@@ -98,7 +99,7 @@ async fn create_pairing_code(
     Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.create_pairing_code(new, &url).await?)))
 }
 
-/// Get a token for a code or the password.
+/// Exchange a pairing code or the password for a token.
 #[utoipa::path(post, path = "/pair", tag = "devices", security(()), request_body = NewDevice, responses((status = 201, body = IssuedDevice)))]
 async fn pair(
     State(api): State<DeviceApi>,
@@ -109,7 +110,8 @@ async fn pair(
     api.admit(new, peer, &headers, TokenUse::Bearer, |issued| Json(issued).into_response()).await
 }
 
-/// The same for a browser, whose token is put in a cookie. The device that the browser was signed in as is ended.
+/// Sign a browser in with a pairing code or the password, and store its token in a cookie. The browser's previous
+/// device is revoked.
 #[utoipa::path(post, path = "/sign-in", tag = "devices", security(()), request_body = NewDevice, responses((status = 201, body = SignedIn)))]
 async fn sign_in(
     State(api): State<DeviceApi>,
@@ -124,13 +126,13 @@ async fn sign_in(
     .await
 }
 
-/// The ways to sign in.
+/// List the ways to sign in.
 #[utoipa::path(get, path = "/sign-in", tag = "devices", security(()), responses((status = 200, body = SignInOptions)))]
 async fn sign_in_options(State(api): State<DeviceApi>) -> Result<Json<SignInOptions>> {
     Ok(Json(SignInOptions { password: api.devices.has_password().await? }))
 }
 
-/// Revoke the device that asks.
+/// Sign out, by revoking the calling device.
 #[utoipa::path(post, path = "/sign-out", tag = "devices", responses((status = 204)))]
 async fn sign_out(
     State(api): State<DeviceApi>,
@@ -143,7 +145,7 @@ async fn sign_out(
     Ok((StatusCode::NO_CONTENT, cookie(&headers, "")))
 }
 
-/// Who asks.
+/// Get the caller's identity and role.
 #[utoipa::path(get, path = "/me", tag = "devices", responses((status = 200, body = Me)))]
 async fn me(Extension(me): Extension<Me>) -> Json<Me> {
     Json(me)
@@ -168,14 +170,14 @@ async fn revoke_device(State(api): State<DeviceApi>, Path(id): Path<String>) -> 
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Set the password, with which a device gets in as an owner.
+/// Set the password, which signs a device in as an owner.
 #[utoipa::path(put, path = "/password", tag = "devices", request_body = NewPassword, responses((status = 204)))]
 async fn set_password(State(api): State<DeviceApi>, Json(new): Json<NewPassword>) -> Result<StatusCode> {
     api.devices.set_password(Some(new.password.expose())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Have no password.
+/// Remove the password.
 #[utoipa::path(delete, path = "/password", tag = "devices", responses((status = 204)))]
 async fn clear_password(State(api): State<DeviceApi>) -> Result<StatusCode> {
     api.devices.set_password(None).await?;

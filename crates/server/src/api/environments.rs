@@ -39,13 +39,13 @@ pub(super) fn routes(environments: Arc<Environments>, forwards: Arc<Forwards>) -
     environments.merge(forwards)
 }
 
-/// Every environment and how it stands. It connects to none.
+/// List the environments and their status, without connecting to them.
 #[utoipa::path(get, path = "/environments", tag = "environments", responses((status = 200, body = Page<Environment>)))]
 async fn list_environments(State(environments): State<Arc<Environments>>) -> Json<Page<Environment>> {
     Json(Page { items: environments.list().await, next: None })
 }
 
-/// Write an environment into the settings.
+/// Add an environment to the settings.
 #[utoipa::path(post, path = "/environments", tag = "environments", request_body = NewEnvironment, responses((status = 201, body = Environment)))]
 async fn add_environment(
     State(environments): State<Arc<Environments>>,
@@ -54,7 +54,7 @@ async fn add_environment(
     Ok((StatusCode::CREATED, Json(environments.add(new).await?)))
 }
 
-/// One environment.
+/// Get an environment.
 #[utoipa::path(get, path = "/environments/{id}", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Environment)))]
 async fn get_environment(
     State(environments): State<Arc<Environments>>,
@@ -63,7 +63,7 @@ async fn get_environment(
     Ok(Json(environments.get(&id).await?))
 }
 
-/// Take an environment out of the settings. What runs there runs on until its grace ends.
+/// Remove an environment from the settings. Its commands keep running until its grace period ends.
 #[utoipa::path(delete, path = "/environments/{id}", tag = "environments", params(("id" = String, Path)), responses((status = 204)))]
 async fn remove_environment(
     State(environments): State<Arc<Environments>>,
@@ -73,7 +73,7 @@ async fn remove_environment(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Connect anew, and find out which sandbox works there.
+/// Reconnect to an environment, and detect which sandbox works there.
 #[utoipa::path(post, path = "/environments/{id}/test", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Environment)))]
 async fn test_environment(
     State(environments): State<Arc<Environments>>,
@@ -82,7 +82,7 @@ async fn test_environment(
     Ok(Json(environments.test(&id, false).await?))
 }
 
-/// Copy the binary there again, and then test it.
+/// Copy the binary to an environment again, and then test it.
 #[utoipa::path(post, path = "/environments/{id}/deploy", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Environment)))]
 async fn deploy_environment(
     State(environments): State<Arc<Environments>>,
@@ -91,7 +91,7 @@ async fn deploy_environment(
     Ok(Json(environments.test(&id, true).await?))
 }
 
-/// The latest attempts to connect.
+/// List the latest attempts to connect to an environment.
 #[utoipa::path(get, path = "/environments/{id}/logs", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Page<LogLine>)))]
 async fn environment_logs(
     State(environments): State<Arc<Environments>>,
@@ -100,13 +100,13 @@ async fn environment_logs(
     Ok(Json(Page { items: environments.logs(&id).await?, next: None }))
 }
 
-/// The session's ports that are forwarded.
+/// List the session's forwarded ports.
 #[utoipa::path(get, path = "/sessions/{id}/forwards", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Page<Forward>)))]
 async fn list_forwards(State(forwards): State<Arc<Forwards>>, Path(id): Path<String>) -> Result<Json<Page<Forward>>> {
     Ok(Json(Page { items: forwards.list(&id).await?, next: None }))
 }
 
-/// Offer a port of the session's own localhost on the server's.
+/// Forward a port of the session's private localhost to the server's localhost.
 #[utoipa::path(
     post, path = "/sessions/{id}/forwards", tag = "environments", params(("id" = String, Path)),
     request_body = NewForward, responses((status = 201, body = Forward)),

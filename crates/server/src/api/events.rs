@@ -44,7 +44,7 @@ pub(super) fn routes(feed: Feed, stopping: CancellationToken) -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct EventQuery {
-    /// The `seq` of the last event that the caller has. On a stream, `Last-Event-ID` comes before it.
+    /// The `seq` of the last event that the caller has. On a stream, `Last-Event-ID` overrides it.
     after: Option<u64>,
     limit: Option<u32>,
     /// For a session: with the events of all its descendants.
@@ -52,7 +52,7 @@ struct EventQuery {
     children: bool,
 }
 
-/// All sessions' events, in one order with no gaps.
+/// List or stream the events of all sessions, in one order with no gaps.
 #[utoipa::path(
     get, path = "/feed", tag = "events", params(EventQuery),
     responses((status = 200, content((Page<Event> = "application/json"), (Event = "text/event-stream")))),
@@ -65,7 +65,7 @@ async fn read_feed(
     api.read(None, query, &headers).await
 }
 
-/// One session's events, and on a stream its deltas too.
+/// List or stream one session's events. A stream also includes its deltas.
 #[utoipa::path(
     get, path = "/sessions/{id}/events", tag = "events", params(("id" = String, Path), EventQuery),
     responses((status = 200, content((Page<Event> = "application/json"), (Update = "text/event-stream")))),
@@ -88,8 +88,13 @@ impl EventApi {
         }
 
         // A browser that reconnects sends its first URL again, so the header overrides the query.
-        let invalid =
-            |id| Problem::new(StatusCode::BAD_REQUEST, "bad_query", format!("Last-Event-ID {id:?} is not a seq"));
+        let invalid = |id| {
+            Problem::new(
+                StatusCode::BAD_REQUEST,
+                "bad_query",
+                format!("Last-Event-ID {id:?} is not an event's sequence number"),
+            )
+        };
         let after = match text("last-event-id").filter(|id| !id.is_empty()) {
             Some(id) => id.parse().map_err(|_| invalid(id))?,
             None => after,

@@ -34,7 +34,7 @@ async fn list_interactions(
     Ok(Json(inbox.list(query).await?))
 }
 
-/// One interaction.
+/// Get an interaction.
 #[utoipa::path(
     get, path = "/interactions/{id}", tag = "interactions", params(("id" = String, Path)),
     responses((status = 200, body = Interaction)),
@@ -43,7 +43,8 @@ async fn get_interaction(State(inbox): State<Inbox>, Path(id): Path<String>) -> 
     Ok(Json(inbox.get(&id).await?))
 }
 
-/// Answer an interaction. The first answer wins: the same again gets 200, another 409, and one that does not fit 422.
+/// Answer an interaction. The first answer wins: repeating it returns 200, a different answer 409, and an invalid
+/// answer 422.
 #[utoipa::path(
     post, path = "/interactions/{id}/resolution", tag = "interactions", params(("id" = String, Path)),
     request_body = Resolution, responses((status = 200, body = Interaction)),

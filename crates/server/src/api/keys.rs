@@ -44,12 +44,12 @@ pub(super) fn routes(keys: Arc<Keys>, meter: Arc<Meter>, config: Arc<Config>) ->
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Paging {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     after: Option<String>,
     limit: Option<u32>,
 }
 
-/// Make a key. The reply holds the only copy of its token.
+/// Create a key. The reply holds the only copy of its token.
 #[utoipa::path(post, path = "/keys", tag = "models", request_body = NewKey, responses((status = 201, body = IssuedKey)))]
 async fn create_key(State(api): State<KeyApi>, Json(new): Json<NewKey>) -> Result<impl IntoResponse> {
     let issued = api.keys.issue(&*api.config.current_after_save().await, new).await?;
@@ -64,7 +64,7 @@ async fn list_keys(State(api): State<KeyApi>, Query(paging): Query<Paging>) -> R
     Ok(Json(api.keys.list(paging.after, paging.limit).await?))
 }
 
-/// One key, by its name, its id or the start of that.
+/// Get a key by its name, its id or a prefix of its id.
 #[utoipa::path(get, path = "/keys/{id}", tag = "models", params(("id" = String, Path)), responses((status = 200, body = Key)))]
 async fn get_key(State(api): State<KeyApi>, Path(id): Path<String>) -> Result<Json<Key>> {
     drop(api.meter.flush().await);

@@ -51,7 +51,7 @@ async fn set_session_servers(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// What an MCP server has lately written to stderr, and why it has failed.
+/// Get an MCP server's recent stderr output, and why it failed.
 #[utoipa::path(
     get, path = "/mcp/{name}/logs", tag = "mcp", params(("name" = String, Path), PlaceQuery),
     responses((status = 200, body = Page<LogLine>)),
@@ -64,7 +64,7 @@ async fn get_mcp_logs(
     Ok(Json(Page { items: extensions.mcp_logs(&name, &query).await?, next: None }))
 }
 
-/// Begin to sign in to an MCP server, with OAuth.
+/// Start signing in to an MCP server with OAuth.
 #[utoipa::path(
     post, path = "/mcp/{name}/login", tag = "mcp", params(("name" = String, Path), PlaceQuery),
     request_body = Login, responses((status = 200, body = LoginPage)),

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Drover", description = "Runs coding agents while nobody watches."),
+    info(title = "Drover", description = "Runs coding agents unattended."),
     components(schemas(Problem, Update)),
     security(("token" = [])),
 )]
@@ -47,7 +47,9 @@ fn file(descriptions: &[fn() -> utoipa::openapi::OpenApi]) -> utoipa::openapi::O
     let key = ParameterBuilder::new()
         .name("Idempotency-Key")
         .parameter_in(ParameterIn::Header)
-        .description(Some("A request that is sent again with the same key gets its first reply, and does nothing."))
+        .description(Some(
+            "A request that is repeated with the same key returns the first reply, and is not run again.",
+        ))
         .schema(Some(ObjectBuilder::new().schema_type(Type::String)))
         .build();
     for path in file.paths.paths.values_mut() {

@@ -28,26 +28,26 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     }
 }
 
-/// Those that are installed, and how their services stand.
+/// List the installed plugins and the status of their services.
 #[utoipa::path(get, path = "/plugins", tag = "plugins", responses((status = 200, body = Page<Plugin>)))]
 async fn list_plugins(State(extensions): State<Arc<Extensions>>) -> Result<Json<Page<Plugin>>> {
     Ok(Json(Page { items: extensions.plugins.list().await?, next: None }))
 }
 
-/// Fetch one and say what it would run. With that reply's hash as `approve`, install or upgrade it.
+/// Fetch a plugin and describe what it would run. To install or upgrade it, send that reply's hash as `approve`.
 #[utoipa::path(post, path = "/plugins", tag = "plugins", request_body = NewPlugin, responses((status = 200, body = Plugin)))]
 async fn add_plugin(State(extensions): State<Arc<Extensions>>, Json(new): Json<NewPlugin>) -> Result<Json<Plugin>> {
     Ok(Json(extensions.add_plugin(new).await?))
 }
 
-/// Remove one, and end what it runs.
+/// Remove a plugin, and stop what it runs.
 #[utoipa::path(delete, path = "/plugins/{name}", tag = "plugins", params(("name" = String, Path)), responses((status = 204)))]
 async fn remove_plugin(State(extensions): State<Arc<Extensions>>, Path(name): Path<String>) -> Result<StatusCode> {
     extensions.plugins.remove(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// What its services have lately said.
+/// Get the recent output of a plugin's services.
 #[utoipa::path(get, path = "/plugins/{name}/logs", tag = "plugins", params(("name" = String, Path)), responses((status = 200, body = Page<LogLine>)))]
 async fn get_plugin_logs(
     State(extensions): State<Arc<Extensions>>,
@@ -56,7 +56,7 @@ async fn get_plugin_logs(
     Ok(Json(Page { items: extensions.plugins.logs(&name).await?, next: None }))
 }
 
-/// Those that can be given by name: Claude Code's, a project's, and those of the installed plugins.
+/// List the marketplaces that are known by name: Claude Code's, a project's, and those of the installed plugins.
 #[utoipa::path(get, path = "/marketplaces", tag = "plugins", params(PlaceQuery), responses((status = 200, body = Page<Marketplace>)))]
 async fn list_marketplaces(
     State(extensions): State<Arc<Extensions>>,
@@ -65,7 +65,7 @@ async fn list_marketplaces(
     Ok(Json(Page { items: extensions.marketplaces(&query).await?, next: None }))
 }
 
-/// Fetch one and list its plugins. Nothing is stored.
+/// Fetch a marketplace and list its plugins. Nothing is stored.
 #[utoipa::path(post, path = "/marketplaces/browse", tag = "plugins", request_body = BrowseMarketplace, responses((status = 200, body = Marketplace)))]
 async fn browse_marketplace(
     State(extensions): State<Arc<Extensions>>,

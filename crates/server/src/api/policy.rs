@@ -21,13 +21,14 @@ pub(super) fn routes(policies: Policies) -> Routes {
     }
 }
 
-/// The rules, and the projects that are trusted.
+/// Get the rules and the trusted projects.
 #[utoipa::path(get, path = "/policy", tag = "policy", responses((status = 200, body = Policy)))]
 async fn get_policy(State(policies): State<Policies>) -> Result<Json<Policy>> {
     Ok(Json(policies.get().await?))
 }
 
-/// Replace them. It holds from every session's next call. A revision that is not the latest gets 409.
+/// Replace the rules and the trusted projects. This applies from every session's next call. An outdated revision
+/// returns 409.
 #[utoipa::path(put, path = "/policy", tag = "policy", request_body = Policy, responses((status = 200, body = Policy)))]
 async fn put_policy(State(policies): State<Policies>, Json(policy): Json<Policy>) -> Result<Json<Policy>> {
     Ok(Json(policies.put(policy).await?))
@@ -39,7 +40,7 @@ async fn check_command(State(policies): State<Policies>, Json(check): Json<Polic
     Ok(Json(policies.check(check).await?))
 }
 
-/// The project that a folder belongs to, and its settings.
+/// Get the project that a folder belongs to, and its settings.
 #[utoipa::path(get, path = "/project", tag = "policy", params(ProjectQuery), responses((status = 200, body = Project)))]
 async fn get_project(State(policies): State<Policies>, Query(query): Query<ProjectQuery>) -> Result<Json<Project>> {
     Ok(Json(policies.project(query).await?))

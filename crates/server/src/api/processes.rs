@@ -30,7 +30,7 @@ pub(super) fn routes(processes: Processes, actors: Arc<Actors>, stopping: Cancel
     process_routes.merge(shutdown_route)
 }
 
-/// The commands that are running, and what earlier ones left behind.
+/// List the running commands, and the processes that earlier commands left behind.
 #[utoipa::path(get, path = "/processes", tag = "server", responses((status = 200, body = Page<Process>)))]
 async fn list_processes(State(processes): State<Processes>) -> Result<Json<Page<Process>>> {
     Ok(Json(Page { items: processes.list().await?, next: None }))
@@ -43,7 +43,7 @@ async fn kill_process(State(processes): State<Processes>, Path(id): Path<String>
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Stop the server. The reply lists the processes that go on running, or with `all` those that were ended.
+/// Stop the server. The reply lists the processes that keep running, or with `all` those that were ended.
 #[utoipa::path(post, path = "/shutdown", tag = "server", request_body = Shutdown, responses((status = 200, body = Page<Process>)))]
 async fn shutdown(
     State((processes, actors, stopping)): State<(Processes, Arc<Actors>, CancellationToken)>,

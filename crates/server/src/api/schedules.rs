@@ -45,12 +45,12 @@ pub(crate) fn webhooks(schedules: Schedules) -> Router {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Paging {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     after: Option<String>,
     limit: Option<u32>,
 }
 
-/// The most recently active first.
+/// List the schedules, the most recently active first.
 #[utoipa::path(get, path = "/schedules", tag = "schedules", params(Paging), responses((status = 200, body = Page<Schedule>)))]
 async fn list_schedules(
     State(schedules): State<Schedules>,
@@ -59,7 +59,7 @@ async fn list_schedules(
     Ok(Json(schedules.list(page.after, page.limit).await?))
 }
 
-/// Make one.
+/// Create a schedule.
 #[utoipa::path(post, path = "/schedules", tag = "schedules", request_body = NewSchedule, responses((status = 201, body = Schedule)))]
 async fn create_schedule(
     State(schedules): State<Schedules>,
@@ -69,13 +69,13 @@ async fn create_schedule(
     Ok((StatusCode::CREATED, reply_with_secret(schedules.create(new, seed).await?)))
 }
 
-/// One, with its next five times.
+/// Get a schedule, with the times of its next five runs.
 #[utoipa::path(get, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)), responses((status = 200, body = Schedule)))]
 async fn get_schedule(State(schedules): State<Schedules>, Path(id): Path<String>) -> Result<Json<Schedule>> {
     Ok(Json(schedules.get(&id).await?))
 }
 
-/// Edit, pause or resume one.
+/// Edit, pause or resume a schedule.
 #[utoipa::path(patch, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)), request_body = SchedulePatch, responses((status = 200, body = Schedule)))]
 async fn update_schedule(
     State(schedules): State<Schedules>,
@@ -91,14 +91,14 @@ fn reply_with_secret(schedule: Schedule) -> impl IntoResponse {
     (no_store, axum::Extension(schedule.id.clone()), Json(schedule))
 }
 
-/// Remove one. The sessions of its runs stay.
+/// Remove a schedule. The sessions of its runs are kept.
 #[utoipa::path(delete, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)), responses((status = 204)))]
 async fn delete_schedule(State(schedules): State<Schedules>, Path(id): Path<String>) -> Result<StatusCode> {
     schedules.delete(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Its history, the latest first.
+/// List a schedule's runs, newest first.
 #[utoipa::path(get, path = "/schedules/{id}/runs", tag = "schedules", params(("id" = String, Path), Paging), responses((status = 200, body = Page<ScheduleRun>)))]
 async fn list_schedule_runs(
     State(schedules): State<Schedules>,
@@ -108,7 +108,7 @@ async fn list_schedule_runs(
     Ok(Json(schedules.runs(&id, page.after, page.limit).await?))
 }
 
-/// Run it now.
+/// Run a schedule now.
 #[utoipa::path(post, path = "/schedules/{id}/runs", tag = "schedules", params(("id" = String, Path)), responses((status = 202, body = ScheduleRun)))]
 async fn run_schedule(
     State(schedules): State<Schedules>,

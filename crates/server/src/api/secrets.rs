@@ -25,7 +25,7 @@ pub(super) fn routes(secrets: Arc<Secrets>) -> Routes {
     }
 }
 
-/// What may be known of each stored secret.
+/// List the stored secrets, without their values.
 #[utoipa::path(get, path = "/secrets", tag = "models", responses((status = 200, body = Page<Secret>)))]
 async fn list_secrets(State(secrets): State<Arc<Secrets>>) -> Result<Json<Page<Secret>>> {
     Ok(Json(Page { items: secrets.list().await?, next: None }))

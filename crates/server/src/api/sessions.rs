@@ -44,7 +44,7 @@ pub(super) fn reply(status: StatusCode, session: Session) -> Response {
     (status, Extension(session.id.clone()), Json(session)).into_response()
 }
 
-/// Make a session. Nothing runs until it is sent a message.
+/// Create a session. Nothing runs until it is sent a message.
 #[utoipa::path(post, path = "/sessions", tag = "sessions", request_body = NewSession, responses((status = 201, body = Session)))]
 async fn create_session(
     State(sessions): State<Sessions>,
@@ -63,7 +63,7 @@ async fn list_sessions(
     Ok(Json(sessions.list(query).await?))
 }
 
-/// One session.
+/// Get a session.
 #[utoipa::path(get, path = "/sessions/{id}", tag = "sessions", params(("id" = String, Path)), responses((status = 200, body = Session)))]
 async fn get_session(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Json<Session>> {
     Ok(Json(sessions.get(&id).await?))
@@ -82,7 +82,7 @@ async fn update_session(
     Ok(Json(sessions.update(&id, patch).await?))
 }
 
-/// Purge a session, and end its processes.
+/// Delete a session permanently, and end its processes.
 #[utoipa::path(delete, path = "/sessions/{id}", tag = "sessions", params(("id" = String, Path)), responses((status = 204)))]
 async fn delete_session(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<StatusCode> {
     sessions.delete(&id).await?;
@@ -103,7 +103,7 @@ async fn send_message(
     Ok((StatusCode::ACCEPTED, Json(sessions.send(&id, message, seed).await?)))
 }
 
-/// Take back a message that is still waiting.
+/// Withdraw a message that is still queued.
 #[utoipa::path(
     delete, path = "/sessions/{id}/messages/{message}", tag = "sessions",
     params(("id" = String, Path), ("message" = String, Path)), responses((status = 204)),
@@ -138,7 +138,7 @@ async fn leave(
     Ok(Json(sessions.leave(&id, left).await?))
 }
 
-/// Have the history summarised before the next step.
+/// Summarise the conversation before the next step.
 #[utoipa::path(
     post, path = "/sessions/{id}/compact", tag = "sessions", params(("id" = String, Path)),
     request_body = Compaction, responses((status = 202, body = Session)),
@@ -151,7 +151,7 @@ async fn compact(
     Ok(reply(StatusCode::ACCEPTED, sessions.compact(&id, body.focus).await?))
 }
 
-/// Ask the model for a new title, unless the user gave the one that stands.
+/// Ask the model for a new title, unless the user set the current one.
 #[utoipa::path(
     post, path = "/sessions/{id}/title", tag = "sessions", params(("id" = String, Path)),
     responses((status = 202, body = Session)),
@@ -160,7 +160,7 @@ async fn retitle(State(sessions): State<Sessions>, Path(id): Path<String>) -> Re
     Ok(reply(StatusCode::ACCEPTED, sessions.retitle(&id).await?))
 }
 
-/// The bytes of an attachment.
+/// Download an attachment.
 #[utoipa::path(
     get, path = "/sessions/{id}/blobs/{blob}", tag = "sessions", params(("id" = String, Path), ("blob" = String, Path)),
     responses((status = 200, content_type = "*/*")),

@@ -29,13 +29,13 @@ pub(super) fn routes(config: Arc<Config>, secrets: Arc<Secrets>) -> Routes {
     whole_file.merge(entries)
 }
 
-/// The settings in force, as the file spells them.
+/// Get the current settings, with the same names as in `config.toml`.
 #[utoipa::path(get, path = "/settings", tag = "server", responses((status = 200, body = Object)))]
 async fn get_settings(State(config): State<Arc<Config>>) -> Json<Value> {
     Json(config.current_after_save().await.values())
 }
 
-/// Apply a JSON merge patch to the file, keeping its comments. One that would add a fault is refused.
+/// Apply a JSON merge patch to the file, keeping its comments. A patch that would add an error is refused.
 #[utoipa::path(patch, path = "/settings", tag = "server", request_body = Object, responses((status = 200, body = Object)))]
 async fn update_settings(State(config): State<Arc<Config>>, Json(patch): Json<Value>) -> Result<Json<Value>> {
     let settings = tokio::task::spawn_blocking(move || config.patch(&patch)).await.map_err(Problem::internal)??;

@@ -27,7 +27,7 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     }
 }
 
-/// The skills that a session there would have.
+/// List the skills for the given session or folder.
 #[utoipa::path(get, path = "/skills", tag = "skills", params(PlaceQuery), responses((status = 200, body = SkillList)))]
 async fn list_skills(
     State(extensions): State<Arc<Extensions>>,
@@ -45,7 +45,7 @@ async fn add_skills(
     Ok((StatusCode::CREATED, Json(extensions.add_skills(new).await?)))
 }
 
-/// One skill, with its files.
+/// Get a skill, with its files.
 #[utoipa::path(
     get, path = "/skills/{name}", tag = "skills", params(("name" = String, Path), PlaceQuery),
     responses((status = 200, body = SkillPackage)),
@@ -71,7 +71,7 @@ async fn get_skill_file(
     Ok(extensions.skill_file(&name, &path, &query).await?)
 }
 
-/// The slash commands that a session there would have.
+/// List the slash commands for the given session or folder.
 #[utoipa::path(get, path = "/commands", tag = "skills", params(PlaceQuery), responses((status = 200, body = Page<SlashCommand>)))]
 async fn list_commands(
     State(extensions): State<Arc<Extensions>>,

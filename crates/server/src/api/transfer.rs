@@ -36,7 +36,7 @@ struct Export {
     format: Option<ExportFormat>,
 }
 
-/// A whole session as a file.
+/// Export a session as a file.
 #[utoipa::path(
     get, path = "/sessions/{id}/export", tag = "sessions", params(("id" = String, Path), Export),
     responses((status = 200, content((String = "application/jsonl"), (String = "text/markdown")))),
@@ -54,7 +54,7 @@ async fn export_session(
     Ok(([(header::CONTENT_TYPE, media_type)], Body::from_stream(transfer.export(&id, format).await?)).into_response())
 }
 
-/// Make a new session from a JSONL export. Nothing that the file shows under way goes on.
+/// Create a session from a JSONL export. Work that was running at the time of the export is not resumed.
 #[utoipa::path(
     post, path = "/sessions/import", tag = "sessions",
     request_body(content = String, content_type = "application/jsonl"), responses((status = 201, body = Session)),

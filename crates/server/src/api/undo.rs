@@ -28,7 +28,7 @@ pub(super) fn routes(sessions: Sessions) -> Routes {
     }
 }
 
-/// What the session has done to the files.
+/// Get a session's file changes.
 #[utoipa::path(
     get, path = "/sessions/{id}/diff", tag = "undo", params(("id" = String, Path), DiffQuery),
     responses((status = 200, body = Diff)),
@@ -41,7 +41,7 @@ async fn diff(
     Ok(Json(sessions.diff(&id, query.turn).await?))
 }
 
-/// Undo a turn and all later, in the conversation and in the files.
+/// Undo a turn and all later turns, in the conversation and in the files.
 #[utoipa::path(
     post, path = "/sessions/{id}/rewind", tag = "undo", params(("id" = String, Path)),
     request_body = Rewind, responses((status = 200, body = Diff)),
@@ -55,7 +55,7 @@ async fn rewind(
     Ok(Json(sessions.rewind(&id, body, seed).await?))
 }
 
-/// Make a session that begins with this one's conversation.
+/// Create a session that starts with a copy of this one's conversation.
 #[utoipa::path(
     post, path = "/sessions/{id}/fork", tag = "undo", params(("id" = String, Path)),
     request_body = Fork, responses((status = 201, body = Session)),
@@ -69,7 +69,7 @@ async fn fork(
     Ok(reply(StatusCode::CREATED, sessions.fork(&id, body, seed).await?))
 }
 
-/// What merging the session's worktree would bring.
+/// Preview the merge of the session's worktree.
 #[utoipa::path(get, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)), responses((status = 200, body = MergePreview)))]
 async fn preview_merge(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Json<MergePreview>> {
     Ok(Json(sessions.preview_merge(&id).await?))
@@ -81,7 +81,7 @@ async fn discard(State(sessions): State<Sessions>, Path(id): Path<String>) -> Re
     Ok(reply(StatusCode::OK, sessions.discard(&id).await?))
 }
 
-/// Remove what has outlived its retention setting.
+/// Remove the data that is older than its retention setting.
 #[utoipa::path(post, path = "/gc", tag = "undo", responses((status = 200, body = Collected)))]
 async fn collect(State(sessions): State<Sessions>) -> Result<Json<Collected>> {
     Ok(Json(sessions.collect_garbage().await?))

@@ -24,7 +24,7 @@ pub(super) fn routes(meter: Arc<Meter>, config: Arc<Config>) -> Routes {
     }
 }
 
-/// Tokens, cache hits, cost and latency, by day, model, session or key.
+/// Get tokens, cache hits, cost and latency, by day, model, session or key.
 #[utoipa::path(get, path = "/usage", tag = "models", params(UsageQuery), responses((status = 200, body = UsageReport)))]
 async fn get_usage(
     State((meter, config)): State<(Arc<Meter>, Arc<Config>)>,

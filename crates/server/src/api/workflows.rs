@@ -41,7 +41,7 @@ async fn list_workflows(
     Ok(Json(Page { items: extensions.workflows(&query).await?, next: None }))
 }
 
-/// Start a run. It is a session, so that is how it is listed, followed, interrupted and deleted.
+/// Start a workflow run. A run is a session: use the session routes to list, follow, interrupt and delete it.
 #[utoipa::path(post, path = "/workflow-runs", tag = "workflows", request_body = NewWorkflowRun, responses((status = 201, body = Session)))]
 async fn start_run(
     State(sessions): State<Sessions>,
@@ -52,7 +52,7 @@ async fn start_run(
     Ok((StatusCode::CREATED, Extension(session.id.clone()), Json(session)))
 }
 
-/// The status of each step of a run.
+/// Get the status of each step of a run.
 #[utoipa::path(get, path = "/workflow-runs/{id}", tag = "workflows", params(("id" = String, Path)), responses((status = 200, body = WorkflowRun)))]
 async fn get_run(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Json<WorkflowRun>> {
     Ok(Json(sessions.get_run(&id).await?))

@@ -115,7 +115,7 @@ async fn gemini(State(gateway): State<Arc<Gateway>>, request: Request) -> Respon
 async fn unknown(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     discard(body);
-    let mut error = Error::invalid(format!("the gateway does not serve {} {}", parts.method, parts.uri.path()));
+    let mut error = Error::invalid(format!("the gateway does not support {} {}", parts.method, parts.uri.path()));
     error.status = Some(StatusCode::NOT_FOUND);
     refuse(&gateway.authenticate(&parts).await.err().unwrap_or(error), dialect_of(&parts))
 }
@@ -211,7 +211,7 @@ impl Gateway {
             text(&parts.headers, "x-goog-api-key"),
             in_query.as_deref(),
         ];
-        let mut message = "no key was sent; `drover keys create NAME` makes one";
+        let mut message = "no key was sent; create one with `drover keys create NAME`";
         for token in tokens {
             let Some(token) = token else { continue };
             let caller = match parts.extensions.get::<Arc<AgentCredential>>() {
@@ -224,7 +224,8 @@ impl Gateway {
             if let Some(caller) = caller {
                 return Ok(caller);
             }
-            message = "this is not one of Drover's keys, or it has been revoked; `drover keys create NAME` makes one";
+            message =
+                "this is not one of Drover's keys, or it has been revoked; create one with `drover keys create NAME`";
         }
         Err(Error::new(Kind::Unauthorized, message))
     }

@@ -98,7 +98,7 @@ impl Relay {
         loop {
             let decoder = self.exchange.decoder();
             if self.needs_whole_reply && decoder.is_done() && decoder.reply().stop == Stop::Length {
-                let error = Error::invalid("the reply was cut off by a limit on tokens; send a message to go on");
+                let error = Error::invalid("the reply was cut off by a limit on tokens; send a message to continue");
                 return (self.encoder.fail(decoder, &error), true);
             }
             let is_held = self.holds_calls && decoder.has_call();

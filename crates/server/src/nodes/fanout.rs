@@ -41,7 +41,7 @@ pub(crate) async fn middleware(
     let Some(fanout) = rules.fanout(&request) else { return Ok(next.run(request).await) };
     if let Some(origin) = request.extensions().get::<FromOtherNode>().copied() {
         if matches!(fanout, Fanout::Repeat(_)) && !origin.was_encrypted {
-            let detail = "a node's home is changed only with the secret key";
+            let detail = "changing a node's home requires the secret key";
             return Err(Problem::new(StatusCode::FORBIDDEN, "not_sealed", detail));
         }
         return Ok(next.run(request).await);
@@ -185,8 +185,8 @@ async fn repeat(
                 }
                 Err(unreadable) => unreadable.detail,
             },
-            Err(_) if !node.has_key => "it lacks the cluster's secret key".to_owned(),
-            Err(Error::Unavailable { code: "node_lost", .. }) => "it went away meanwhile".to_owned(),
+            Err(_) if !node.has_key => "it does not have the cluster's secret key".to_owned(),
+            Err(Error::Unavailable { code: "node_lost", .. }) => "it went offline in the meantime".to_owned(),
             Err(error) => error.to_string(),
         };
         failures.push(format!("{} ({}): {reason}", node.id, node.host));
@@ -194,7 +194,7 @@ async fn repeat(
     if failures.is_empty() {
         return Ok(response);
     }
-    let detail = format!("this node has made the change, but not the node {}", failures.join("; nor "));
+    let detail = format!("the change was made on this node, but not on the node {}", failures.join("; nor "));
     Err(Problem::new(StatusCode::CONFLICT, "nodes_differ", detail))
 }
 

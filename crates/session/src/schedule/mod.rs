@@ -209,7 +209,7 @@ impl Decider<'_> {
 
     /// Ends the runs that were open in a backup, and skips those that fell due after it: they may have been made since.
     fn skip_runs_since_backup(&mut self) {
-        const WHY: &str = "the store was restored from a backup, and this run may have been made since";
+        const WHY: &str = "the store was restored from a backup, and this run may already have happened";
         for run in std::mem::take(&mut self.draft.open) {
             let status = if run.status == RunStatus::Pending { RunStatus::Skipped } else { RunStatus::Failed };
             self.emit(ScheduleRun { status, text: Some(WHY.into()), ..run });
@@ -222,13 +222,13 @@ impl Decider<'_> {
     /// Why the schedule's `overlap` skips a new run, if it does.
     fn overlap_reason(&self) -> Option<&'static str> {
         let skips = self.state.definition.overlap == Overlap::Skip && !self.draft.open.is_empty();
-        skips.then_some("an earlier run had not ended")
+        skips.then_some("an earlier run was still active")
     }
 
     /// Numbers a run and adds it: as pending or, with a `skip_reason`, as skipped.
     fn add_run(&mut self, run: ScheduleRun, mut skip_reason: Option<&str>) {
         if skip_reason.is_none() && self.draft.open.len() >= MAX_OPEN_RUNS {
-            skip_reason = Some("too many runs are open");
+            skip_reason = Some("too many runs are active");
         }
         self.draft.runs += 1;
         let status = if skip_reason.is_some() { RunStatus::Skipped } else { RunStatus::Pending };

@@ -34,15 +34,16 @@ impl Timing {
                     .seconds(Seconds::Disallowed)
                     .fixed_time_rule(FixedTimeRule::NoWildcard)
                     .build();
-                let cron = parser
-                    .parse(pattern.trim())
-                    .map_err(|error| format!("{pattern:?} is no cron pattern such as \"30 2 * * 1-5\": {error}"))?;
+                let cron = parser.parse(pattern.trim()).map_err(|error| {
+                    format!("{pattern:?} is not a valid cron pattern such as \"30 2 * * 1-5\": {error}")
+                })?;
                 Ok(Self::Cron(cron.into(), zone))
             }
             (None, None, Some(at)) => {
                 let moment = at.parse().or_else(|_| at.parse::<DateTime>().and_then(|civil| zone.to_timestamp(civil)));
-                let moment = moment
-                    .map_err(|_| format!("{at:?} is no time; write it as 2030-01-31T18:00, or with an offset"))?;
+                let moment = moment.map_err(|_| {
+                    format!("{at:?} is not a valid time; write it as 2030-01-31T18:00, or with an offset")
+                })?;
                 Ok(Self::At(Timestamp::from_millis(moment.as_millisecond())))
             }
             _ => Err("give one of every_seconds, cron and at, or a webhook".into()),

@@ -179,11 +179,12 @@ impl Decider<'_> {
         {
             // An objection is binding if the answer does not fit the output schema. A hook's is not.
             if is_binding {
-                let reason = format!("after {MAX_OBJECTIONS} more tries, the answer still does not pass: {objection}");
+                let reason =
+                    format!("after {MAX_OBJECTIONS} more tries, the answer still is not accepted: {objection}");
                 return self.fail_turn(reason);
             }
             warnings.push(format!(
-                "the turn ends, though a hook has objected {MAX_OBJECTIONS} times and still does: {objection}"
+                "the turn ended although a hook still objects after {MAX_OBJECTIONS} tries: {objection}"
             ));
         }
         self.warn(warnings)?;
@@ -204,8 +205,8 @@ impl Decider<'_> {
             (Check::Verify, _) => {
                 format!("`{}` has not passed", turn.turn_options.verify.as_deref().unwrap_or_default())
             }
-            (Check::Review, Judgement::Error) => "the reviewer has given no verdict".to_owned(),
-            (Check::Review, _) => "the reviewer has not passed the work".to_owned(),
+            (Check::Review, Judgement::Error) => "the reviewer gave no verdict".to_owned(),
+            (Check::Review, _) => "the reviewer has not approved the work".to_owned(),
         };
         self.fail_turn(format!("after round {rounds}, {what}:\n{}", judged.text))
     }

@@ -68,7 +68,7 @@ impl Decider<'_> {
         } else if state.settings.agent != NATIVE {
             Err(Refusal::Unsupported(
                 state.settings.agent.clone(),
-                "compact on request, since it keeps its own context".into(),
+                "compact on request because it keeps its own context".into(),
             ))
         } else if state.steps.compaction.is_some() {
             Ok(())
@@ -146,8 +146,9 @@ impl Decider<'_> {
             && fixed >= percent_of(window, NEAR_LIMIT_PERCENT - MIN_GROWTH_PERCENT)
         {
             let text = format!(
-                "the instructions and tools take about {fixed} of the {window} tokens that {} has, so a summary frees \
-                 little; shorten the instructions, offer fewer tools, or use a model with a larger context",
+                "the instructions and tools take about {fixed} of the {window} tokens that {} has, so compacting \
+                 frees little space; shorten the instructions, offer fewer tools, or use a model with a larger \
+                 context",
                 step.model
             );
             self.emit(Warning { text })?;

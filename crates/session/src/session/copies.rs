@@ -90,7 +90,7 @@ impl Decider<'_> {
         let next = if is_run { "run `drover workflow retry`" } else { "send a message" };
         let reason = format!(
             "{RESTORED} that was taken during this turn, so the turn was not resumed. Its later steps may have run \
-             already: check, and then {next} to go on"
+             already: check, and then {next} to continue"
         );
         self.withdraw_all_messages()?;
         self.abandon_title(RESTORED)?;
@@ -103,7 +103,7 @@ impl Decider<'_> {
         if self.state.is_attached() {
             self.emit(AgentEnded { reason: RESTORED.into() })?;
         }
-        self.finish_rewind(Err(format!("the rewind was not finished, since {RESTORED}")))?;
+        self.finish_rewind(Err(format!("the rewind was not finished because {RESTORED}")))?;
         self.finish_turn(TurnOutcome::Failed, reason)?;
         self.abandon_change(RESTORED)?;
         if had_turn && !is_run {

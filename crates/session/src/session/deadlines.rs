@@ -67,7 +67,7 @@ impl Decider<'_> {
         let turn = self.state.active_turn();
         if turn.is_some_and(|turn| self.has_passed(turn.turn_options.deadline)) {
             let who = if self.state.settings.lineage.is_reviewer { "the reviewer" } else { "the turn" };
-            return self.fail_turn(format!("{who} has passed its deadline"));
+            return self.fail_turn(format!("{who} passed its deadline"));
         }
         let late_message = self.state.messages.queued().find(|message| self.has_passed(message.turn_options.deadline));
         if let Some(message) = late_message {

@@ -136,7 +136,7 @@ impl Pending {
         };
         let how = if result.outcome == ToolOutcome::Denied { "was denied" } else { "has failed" };
         let output = head_and_tail(result.output.trim(), MAX_OUTPUT_BYTES);
-        Some(format!("{} is not carried out, since {what} {how}:\n{output}", self.name()))
+        Some(format!("{} was not run because {what} {how}:\n{output}", self.name()))
     }
 }
 

@@ -156,7 +156,7 @@ impl Decider<'_> {
         if outage.gives_up_at.is_some_and(|deadline| retry_at > deadline) {
             let error = format!(
                 "{} (unavailable since {}, and a try at {retry_at} would be later than deadlines.outage_seconds \
-                 allows); send a message to go on",
+                 allows); send a message to continue",
                 failure.error, outage.since
             );
             return self.fail_step(

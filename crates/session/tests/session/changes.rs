@@ -153,7 +153,7 @@ fn a_failed_setup_stops_the_task_with_its_output_and_runs_again_in_the_next_turn
     let mut machine = Machine::in_worktree(json!({"setup": "npm ci"}));
     assert_eq!(machine.prepare(false), "session.updated turn.prepared");
     assert_eq!(machine.exit(1), "tool.finished turn.finished");
-    assert_eq!(machine.change().answer, "the worktree's setup, `npm ci`, has failed:\nthe output");
+    assert_eq!(machine.change().answer, "the worktree's setup, `npm ci`, failed:\nthe output");
     machine.take(send("again"));
     machine.prepare(false);
     assert_eq!(machine.exit(0), "tool.finished step.started");
@@ -496,7 +496,7 @@ fn a_check_that_an_earlier_commit_had_is_pending_until_it_reports_or_a_person_gi
     let change = machine.change();
     assert!(is_draft(&machine) && change.checks[1].pending && change.merge.is_none());
     machine.observe(PullRequestView { is_overdue: true, ..view("b", &[]) }, &[]);
-    assert!(machine.change().attention.unwrap().text.contains("`lint` has not begun"));
+    assert!(machine.change().attention.unwrap().text.contains("`lint` has not started"));
     machine.take(request(ChangeRequest::PullRequest { force: false }));
     machine.show(inspection("b"));
     machine.describe();

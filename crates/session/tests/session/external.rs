@@ -127,7 +127,7 @@ fn at_a_usage_limit_the_session_sleeps_with_no_process_until_the_reset() {
     assert!(failed.outage.unwrap().notifies);
     assert_eq!(machine.process_ends(), "agent.ended");
     assert_eq!((machine.effects(), machine.state.wake_at()), (Vec::new(), Some(reset)));
-    assert!(machine.state.outage_notice().unwrap().contains("codex is at its usage limit: it is used up"));
+    assert!(machine.state.outage_notice().unwrap().contains("codex has reached its usage limit: it is used up"));
     machine.sleep_until_woken();
     machine.attach("second");
 

@@ -45,7 +45,7 @@ impl Address {
             None | Some("prefer" | "allow") => {
                 option("sslrootcert=").is_some() || !config.get_hosts().iter().all(is_local)
             }
-            Some(_) => return Err("sslmode takes verify-full or disable".into()),
+            Some(_) => return Err("sslmode must be verify-full or disable".into()),
         };
         config.ssl_mode(if is_secure { SslMode::Require } else { SslMode::Disable }).application_name("drover");
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(5)));
@@ -88,7 +88,7 @@ fn tls(is_secure: bool, roots_file: Option<&str>) -> Result<ClientConfig, String
         let found = CertificateDer::pem_file_iter(&*file)
             .map_err(|error| format!("cannot read the sslrootcert {file}: {error}"))?;
         if roots.add_parsable_certificates(found.flatten()).0 == 0 {
-            return Err(format!("the sslrootcert {file} holds no certificate"));
+            return Err(format!("the sslrootcert {file} contains no certificate"));
         }
     }
     Ok(builder.with_root_certificates(roots).with_no_client_auth())

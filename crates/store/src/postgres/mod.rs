@@ -71,7 +71,9 @@ pub(crate) async fn open(address: Address, node: Arc<str>, hints: Arc<Hints>) ->
 async fn migrate(client: &mut Client) -> Result<()> {
     let encoding: String = client.query_one("SHOW server_encoding", &[]).await?.try_get(0)?;
     if encoding != "UTF8" {
-        return Err(Error::Failed(format!("the database's encoding is {encoding}; make one with ENCODING 'UTF8'")));
+        return Err(Error::Failed(format!(
+            "the database's encoding is {encoding}; create a database with ENCODING 'UTF8'"
+        )));
     }
     let transaction = client.transaction().await?;
     let begin = format!(

@@ -55,7 +55,7 @@ impl Tool for Child {
         Ok(Intent::setup_change(match args {
             // Modes are ordered by what they allow: this holds for `read-only`, `plan` and `ask`.
             ChildArgs::Discard { id } if tools.mode() <= Mode::Ask => {
-                Some(format!("Throw away the work of the child {id}"))
+                Some(format!("Discard the work of the child {id}"))
             }
             ChildArgs::Merge { id } => {
                 Some(format!("Commit the work of the child {id}, and merge it into this folder's branch"))

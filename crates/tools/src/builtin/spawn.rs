@@ -54,7 +54,7 @@ impl Tool for Spawn {
     async fn actions(tools: &Tools, args: &SpawnArgs) -> Fallible<Intent> {
         // The modes up to `Plan` may only read.
         if args.worktree && tools.mode() <= Mode::Plan {
-            return Ok(Intent::setup_change(Some("Make a branch and a worktree".to_owned())));
+            return Ok(Intent::setup_change(Some("Create a branch and a worktree".to_owned())));
         }
         let Some(cwd) = &args.cwd else { return Ok(Intent::default()) };
         let environment = args.environment.as_ref().map(|id| format!("{id}:")).unwrap_or_default();

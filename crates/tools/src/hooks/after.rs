@@ -108,10 +108,11 @@ async fn run_in_turn(
         {
             // The hook's own complaint may quote the output, so only the user gets that.
             let name = tools.mask(&describe(hook));
-            *output = Output::ok(format!("[The call succeeded, but its output is withheld, since {name} failed.]"));
+            *output = Output::ok(format!("[The call succeeded, but its output is withheld because {name} failed.]"));
             results.warnings.retain(|warning| *warning != reason);
             results.warnings.push(format!(
-                "{reason}. The output is withheld; if the hook redacts nothing, give it \"onFailure\": \"continue\""
+                "{reason}. The output is withheld; if the hook does not redact anything, give it \"onFailure\": \
+                 \"continue\""
             ));
         }
     }

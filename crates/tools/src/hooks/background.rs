@@ -19,7 +19,8 @@ static PLACES: Semaphore = Semaphore::const_new(MAX_RUNNING);
 /// Starts a hook and leaves it. What it has for the model comes as a note, once it has ended.
 pub(super) fn start(tools: &Tools, hook: &Hook, launch: Launch) -> Reply {
     let Ok(place) = PLACES.try_acquire() else {
-        let skipped = format!("{} is skipped, since {MAX_RUNNING} hooks run in the background", describe(hook));
+        let skipped =
+            format!("{} is skipped because {MAX_RUNNING} hooks are already running in the background", describe(hook));
         return Reply { message: Some(skipped), ..Reply::default() };
     };
     let services = Arc::clone(&tools.hook_services);

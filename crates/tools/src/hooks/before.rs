@@ -19,7 +19,7 @@ use super::{
 use crate::{output::Output, tools::Tools};
 
 const NO_ALLOWING: &str =
-    "would allow this call, but only a rule or a person can; to stop the asking, see `drover policy allow`";
+    "would allow this call, but only a rule or a person can; to allow it without asking, see `drover policy allow`";
 
 /// A call that hooks may change.
 pub(crate) trait Changeable: Sized + PartialEq + Sync {
@@ -168,7 +168,7 @@ impl<'a> ReviewHooks<'a> {
             return None;
         }
         let why = match call.with_change(&change) {
-            _ if !call.takes_changes() => "it takes arguments away, which cannot be done to this call".to_owned(),
+            _ if !call.takes_changes() => "it removes arguments, which is not supported for this call".to_owned(),
             Ok(changed) if changed == *call => return None,
             Ok(_) if self.changers.iter().any(|earlier| is_same(earlier, hook)) => {
                 "it and another hook keep changing the call".to_owned()

@@ -45,8 +45,8 @@ of_child=${DROVER_IS_CHILDS_STOP:+$(printf '"agent_transcript_path":"%s",' "$kep
 (printf '{ "transcript_path":"%s",%s' "$kept" "$of_child"; printf '%s\n' "$DROVER_GIVEN" | head -n 1) 2>/dev/null | (eval "$DROVER_HOOK") 2>&3
 code=$?; printf '\036'; cat <&4; exit $code"#;
 /// A rule can name only plain words, so it cannot let out a command with a redirection or a variable.
-const SANDBOX_ADVICE: &str = ". It runs in the sandbox. If that is the cause, move it to hooks.json in Drover's home, \
-    or let a plain command out with `drover policy allow outside COMMAND`";
+const SANDBOX_ADVICE: &str = ". It runs in the sandbox. If that is the cause, move it to hooks.json in Drover's home, or let a plain command \
+     run outside the sandbox with `drover policy allow outside COMMAND`";
 const STDERR_SEPARATOR: char = '\u{1e}';
 
 /// A hook's command, ready to run.

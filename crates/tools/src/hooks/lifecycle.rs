@@ -81,7 +81,7 @@ fn fails_closed(hook: &Hook) -> bool {
 }
 
 fn advice(hook: &Hook) -> String {
-    format!("Mend it in {}, or give it \"onFailure\": \"continue\" if it need not pass", hook.source.name)
+    format!("Fix it in {}, or give it \"onFailure\": \"continue\" if it does not have to pass", hook.source.name)
 }
 
 /// A warning if a `WorktreeCreate` hook has printed the path of a checkout of its own, as those of Claude Code do.

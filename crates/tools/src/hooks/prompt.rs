@@ -61,7 +61,7 @@ pub(super) async fn judge(
 fn read_verdict(reply: &str) -> Result<ModelVerdict, String> {
     let object = reply.find('{').zip(reply.rfind('}')).and_then(|(start, end)| reply.get(start..=end));
     let verdict = object.and_then(|object| serde_json::from_str(object).ok());
-    verdict.ok_or_else(|| format!("the model gave no verdict, but {:?}", shorten(reply, 200)))
+    verdict.ok_or_else(|| format!("the model returned {:?} instead of a verdict", shorten(reply, 200)))
 }
 
 #[cfg(test)]

@@ -144,7 +144,7 @@ fn read(printed: &Value) -> Result<Reply, String> {
             Some("block") if key == "decision" && ends_turn => {}
             Some("deny" | "block") => reply.block = Some(reason.clone()),
             Some("ask" | "defer") => reply.ask = Some(reason.clone()),
-            _ => reply.failure = Some(format!("its `{key}` is {decision:.100}, which is no verdict")),
+            _ => reply.failure = Some(format!("its `{key}` is {decision:.100}, which is not a valid decision")),
         }
     }
     match get("updatedInput") {

@@ -71,7 +71,9 @@ pub(super) fn from_response(call: &HookCall, original: &str, updated: &Value) ->
         }
         _ => text(&updated["result"]),
     });
-    replaced.ok_or_else(|| format!("its `updatedToolOutput` has not the shape of the `tool_response` of {}", call.name))
+    replaced.ok_or_else(|| {
+        format!("its `updatedToolOutput` does not have the shape of the `tool_response` of {}", call.name)
+    })
 }
 
 fn blocks(list: &Value) -> Option<String> {

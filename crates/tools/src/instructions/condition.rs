@@ -25,7 +25,7 @@ impl Condition {
             Value::Array(items) if items.iter().all(Value::is_string) => {
                 items.iter().filter_map(Value::as_str).flat_map(split).collect()
             }
-            _ => return Err("it is neither a text nor a list of texts".to_owned()),
+            _ => return Err("it is neither a string nor a list of strings".to_owned()),
         };
         if globs.iter().all(|glob| glob == "**") {
             return Ok(None);

@@ -80,7 +80,7 @@ impl File {
     pub fn cut_to(&mut self, max_bytes: usize) {
         let head = &self.text[..self.text.floor_char_boundary(max_bytes)];
         let head = &head[..head.rfind(char::is_whitespace).unwrap_or(head.len())];
-        self.text = format!("{head}\n[The file goes on; read it for the rest.]").into();
+        self.text = format!("{head}\n[The file continues; read it for the rest.]").into();
         self.caveats.push(Problem::new(
             format!("only the first {max_bytes} bytes of {} fit in the instructions", self.path.display()),
             "shorten it, or move parts to rules with `paths`",

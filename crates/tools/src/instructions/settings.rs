@@ -71,7 +71,7 @@ impl Settings {
 
     pub fn warnings(&self) -> Vec<String> {
         let describe = |Fault { key, source, problem }: &Fault| {
-            Some(format!("{key} in {} is not wholly followed: {}", source.display(), problem.advice()?))
+            Some(format!("{key} in {} is not fully applied: {}", source.display(), problem.advice()?))
         };
         self.faults.iter().filter_map(describe).collect()
     }
@@ -134,7 +134,7 @@ impl Settings {
         let Some(value) = field(document, key).filter(|value| !value.is_null()) else { return Vec::new() };
         let items = value.as_array().map(Vec::as_slice);
         if items.is_none_or(|items| items.len() > limit || !items.iter().all(Value::is_string)) {
-            let problem = Problem::new(format!("it is not a list of at most {limit} texts"), "correct it");
+            let problem = Problem::new(format!("it is not a list of at most {limit} strings"), "correct it");
             self.add_fault(key, source, problem);
         }
         let texts = items.unwrap_or_default().iter().filter_map(Value::as_str).map(str::trim);

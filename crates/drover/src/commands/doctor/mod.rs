@@ -51,7 +51,7 @@ impl Doctor {
         if let Ok(client) = client
             && let Err(error) = findings.list_inventory(&client, self.lookup).await
         {
-            findings.add("project", Level::Error, format!("its set-up cannot be listed: {error:#}"));
+            findings.add("project", Level::Error, format!("its configuration cannot be listed: {error:#}"));
         }
         if self.format.json {
             screen::print_json(&findings.0)?;
@@ -76,7 +76,7 @@ impl Findings {
         if items.is_empty() {
             return Ok(());
         }
-        screen::print(format_args!("\n{}", style("The set-up that a session here finds:").bold()))?;
+        screen::print(format_args!("\n{}", style("The configuration that a session in this folder uses:").bold()))?;
         for finding in &items {
             screen::print(finding.text())?;
         }
@@ -117,14 +117,15 @@ impl Findings {
         self.check_sandbox(client.test_environment("local").await?);
         for Environment { id, error, .. } in client.environments().await?.items {
             if let Some(why) = error {
-                self.add("env", Level::Warning, format_args!("{id} has failed: {why}"));
+                self.add("env", Level::Warning, format_args!("{id} failed: {why}"));
             }
         }
         if let Some(keys) = connect::keys_missing_on_server(&status) {
             self.add("keys", Level::Warning, keys);
         }
         for id in &status.quarantined {
-            let detail = format!("{id} is set aside; `drover sessions show {id}` says why");
+            let detail =
+                format!("{id} is set aside because its log cannot be replayed; `drover sessions show {id}` says why");
             self.add("sessions", Level::Warning, detail);
         }
         Ok(client)
@@ -174,7 +175,11 @@ impl Findings {
         match (local.error, local.sandbox.unwrap_or_default()) {
             (Some(why), _) => self.add("executor", Level::Error, why),
             (None, sandbox) if sandbox.starts_with("none") => {
-                self.add("sandbox", Level::Warning, format_args!("{sandbox}; so commands ask before they run"));
+                self.add(
+                    "sandbox",
+                    Level::Warning,
+                    format_args!("{sandbox}; so commands need approval before they run"),
+                );
             }
             (None, sandbox) if local.sandbox_losses.is_empty() => self.add("sandbox", Level::Ok, sandbox),
             (None, sandbox) => {

@@ -183,5 +183,5 @@ async fn its_sandbox_leaves_no_placeholder_where_a_git_folder_has_no_hooks() {
     drover.finish(&session).await;
     assert_eq!(text(&drover.event(&session, "tool.finished", 1).await["output"]).trim(), "0");
     let warnings = warnings(&drover, &session).await;
-    assert!(!warnings.contains("put back"), "{warnings}");
+    assert!(!warnings.contains("was restored"), "{warnings}");
 }

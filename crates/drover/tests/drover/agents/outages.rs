@@ -1,4 +1,4 @@
-//! External agents whose provider is down, or whose subscription is at its usage limit.
+//! External agents whose provider is down, or whose subscription has reached its usage limit.
 
 use std::sync::{
     Arc,
@@ -86,7 +86,7 @@ async fn an_agent_at_its_usage_limit_goes_on_after_the_reset() {
     for session in &sessions {
         assert_eq!(drover.finish(session).await, "done");
         let failed = drover.event(session, "step.failed", 1).await;
-        assert_holds(&failed["error"], "is at its usage limit");
+        assert_holds(&failed["error"], "has reached its usage limit");
         assert_eq!(failed["remedy"]["type"], "restart_agent");
     }
     assert_eq!(drover.read("ran"), "x\nx\n");
@@ -103,7 +103,7 @@ async fn an_agent_at_its_usage_limit_hands_over_to_its_fallback() {
     drover.model.on("MARK", [Codex.shell("echo OUT-$((6 * 7))"), second]);
     let session = drover.begin_with("MARK", subscribe(&drover, Codex)).await;
     assert_eq!(drover.finish(&session).await, "taken");
-    assert_holds(&drover.events(&session, "warning.raised").await, "the agent native takes the session over");
+    assert_holds(&drover.events(&session, "warning.raised").await, "the agent native continues the session");
     let last = drover.model.last("MARK");
     assert!(last.path.ends_with("/chat/completions") && last.mentions("OUT-42"));
     assert_eq!(drover.get("/sessions?agent=native").await["items"][0]["id"], session);

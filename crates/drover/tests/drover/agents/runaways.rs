@@ -54,7 +54,7 @@ async fn an_agent_under_its_own_login_is_paused_at_the_tokens_that_it_reports() 
         drover.model.on(&mark, [step.clone(), step.clone(), step, Reply::new().stall()]);
         let session = drover.begin_with(&mark, agent.sign_in(&drover, super::logins::Login::Own, "auto")).await;
         let asked = drover.pending().await;
-        assert_holds(&asked["body"], "under their own login have used 3");
+        assert_holds(&asked["body"], "that use their own login have used 3");
         drover.event(&session, "agent.ended", 1).await;
         drover.allow(&asked).await;
         assert_eq!(drover.finish(&session).await, "resumed");

@@ -84,7 +84,7 @@ async fn a_change_to_one_nodes_home_is_made_in_all_or_says_where_it_is_not() {
     assert_holds(&one.get("/status").await["settings"], &id_of(late));
     let refused = one.attempt("PATCH", "/settings", json!({"mode": "plan"})).await;
     refused.refuses(409, "nodes_differ", &id_of(late));
-    refused.refuses(409, "nodes_differ", "lacks the cluster's secret key");
+    refused.refuses(409, "nodes_differ", "does not have the cluster's secret key");
     assert_eq!(other.get("/settings").await["mode"], "plan");
 }
 

@@ -38,7 +38,7 @@ async fn any_node_takes_any_request_and_shows_deltas() {
     other.attempt("DELETE", &format!("{path}/messages/none"), json!({})).await.refuses(
         409,
         "not_queued",
-        "not waiting",
+        "no longer queued",
     );
     assert_eq!(
         (other.get(&path).await["node"].take(), other.events(&session, "turn.started").await.len()),

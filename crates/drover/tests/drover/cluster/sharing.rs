@@ -64,14 +64,14 @@ async fn a_node_without_the_key_does_all_but_what_is_encrypted_and_pairing_spans
     keyless.start().await;
     one.start().await;
     set_secret(one, "any", "value-of-the-secret").await;
-    health(keyless, "this node lacks the cluster's secret key").await;
+    health(keyless, "this node does not have the cluster's secret key").await;
     health(one, &format!("the node {} (", id_of(keyless))).await;
     keyless.attempt("PUT", "/secrets/any", json!({"value": "x"})).await.refuses(503, "no_secret_key", "store.key_env");
     one.model.on("MARK", [say("done")]);
     keyless.finish(&keyless.begin("MARK").await).await;
-    assert!(!one.get("/status").await.to_string().contains("other settings"));
+    assert!(!one.get("/status").await.to_string().contains("different settings"));
     keyless.write_settings(format!("mode = \"ask\"\n{}", settings(keyless)));
-    health(one, "has other settings").await;
+    health(one, "has different settings").await;
 
     let code = one.post("/pairing-codes", json!({})).await["code"].take();
     let issued = pair(keyless, &code).await.json;
@@ -101,7 +101,7 @@ async fn a_node_without_the_key_or_the_environment_leaves_a_session_alone() {
         node.attempt("POST", &format!("/sessions/{session}/interrupt"), json!({})).await.refuses(
             503,
             "node_lost",
-            "could not take it over",
+            "could not take the session over",
         );
     }
     one.write("go", "");

@@ -14,7 +14,7 @@ async fn a_store_moves_to_postgres_with_its_open_turn_and_back_through_a_backup(
     let session = drover.begin_with("MARK", json!({"mode": "ask", "env": {"GIVEN": "seen"}})).await;
     let (asked, key, url) = (drover.pending().await, new_key(&drover, &["key"]).await, database.url());
     set_secret(&drover, "kept", "value-of-the-secret").await;
-    drover.cli(&["store", "migrate", "--to", &url]).await.says("`drover stop` ends it");
+    drover.cli(&["store", "migrate", "--to", &url]).await.says("to stop it, run `drover stop`");
     let feed = drover.log("/feed").await;
     drover.terminate().await;
     drover.cli(&["store", "migrate", "--to", "mysql://user:hunter2@host"]).await.exits(2).says("postgres://USER");
@@ -36,7 +36,7 @@ async fn a_store_moves_to_postgres_with_its_open_turn_and_back_through_a_backup(
     let mut restored = installed().await;
     std::fs::copy(drover.work.join("copy.db"), restored.home.join("drover.db")).unwrap();
     std::fs::copy(drover.home.join("secret.key"), restored.home.join("secret.key")).unwrap();
-    restored.cli(&["store", "migrate", "--to", &url]).await.exits(1).says("holds data already");
+    restored.cli(&["store", "migrate", "--to", &url]).await.exits(1).says("already contains data");
     restored.start().await;
     assert_eq!(text(&restored.get("/sessions?q=findable").await["items"][0]["id"]), session);
     assert!(restored.get("/secrets").await["items"][0]["problem"].is_null());

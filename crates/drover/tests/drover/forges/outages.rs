@@ -53,7 +53,7 @@ pub async fn what_the_forge_refuses_is_said_and_nothing_is_lost(kind: ForgeKind)
     let said = scene.attention(&id, "refused").await;
     assert!(said.contains("settings.txt") && !said.contains(SECRET), "{said}");
     assert_eq!(forge.head(&pull.branch).await, Some(pull.head));
-    assert!(said.contains("Have the agent"), "{said}");
+    assert!(said.contains("Ask the agent"), "{said}");
 
     // One in a commit of the user's own is not the agent's to take out. This one is known, since it is the token.
     let token = forge.people.token(User::Bot);
@@ -63,7 +63,7 @@ pub async fn what_the_forge_refuses_is_said_and_nothing_is_lost(kind: ForgeKind)
     scene.change_when(&id, "the change to be ready", |change| change["status"] == "ready").await;
     drover.cli(&["pr", &id, "--force"]).await;
     let said = scene.attention(&id, "refused").await;
-    assert!(said.contains("a commit of yours") && said.contains("Leak "), "{said}");
+    assert!(said.contains("one of your commits") && said.contains("Leak "), "{said}");
     assert_eq!(forge.people.pulls().await.len(), 1);
 }
 

@@ -13,7 +13,7 @@ async fn a_guard_that_fails_asks_or_with_on_failure_denies() {
         (json!({"command": "true", "matcher": "Write("}), "not a regular expression"),
         (json!({"command": "true", "if": "Write(a"}), "cannot be understood"),
         (json!({"command": "true", "if": "Read(b) || Write(a)"}), "must be one rule"),
-        (json!({"type": "prompt", "prompt": "Is it safe?"}), "gave no verdict"),
+        (json!({"type": "prompt", "prompt": "Is it safe?"}), "instead of a verdict"),
         (json!({"type": "python", "command": "vet"}), "the type \"python\""),
         (json!({"command": "no-such-guard", "args": []}), "exit code 127"),
         (json!({"command": "sh no-such-guard.sh"}), "no-such-guard.sh"),

@@ -146,7 +146,7 @@ async fn a_repositorys_env_reaches_hooks_once_trusted_and_takes_no_other_trust_a
     let session = drover.begin("MARK").await;
     assert_eq!(drover.event(&session, "tool.finished", 1).await["outcome"], "ok");
     let said = warnings(&drover, &session).await;
-    assert!(said.contains("do not get the `env`") && !said.contains("not trusted as it stands"), "{said}");
+    assert!(said.contains("do not get the `env`") && !said.contains("not trusted in its current version"), "{said}");
 
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("\"LOCKED\": \"1\"");
     assert_eq!(outcomes(&drover.calls(json!({}), &[write("b")]).await), ["denied"]);

@@ -122,7 +122,7 @@ async fn a_copy_runs_once_and_the_inventory_says_why_each_other_hook_does_not() 
     for line in [
         "true PreToolUse (Write): echo >> runs null",
         "false PreToolUse (Write): echo >> runs the same hook runs from",
-        "false FileChanged: watch Drover watches no files",
+        "false FileChanged: watch Drover does not watch files",
         "false Stop: new the project is not trusted",
         "false env (A) it is not trusted",
         "false Stop: of-codex Codex is kept",

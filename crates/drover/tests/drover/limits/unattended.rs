@@ -81,6 +81,6 @@ async fn a_schedule_has_so_many_open_runs() {
     let runs = drover.get(&path).await["items"].take();
     assert_eq!(
         [&runs[0]["status"], &runs[0]["text"], &runs[1]["status"]],
-        ["skipped", "too many runs are open", "pending"]
+        ["skipped", "too many runs are active", "pending"]
     );
 }

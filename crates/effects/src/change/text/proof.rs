@@ -56,7 +56,7 @@ impl Writer<'_> {
         let tree = proof.tree.as_deref().map(|tree| format!(" (tree {})", code_span(tree))).unwrap_or_default();
         let mut blocks = vec![
             "## Proof".to_owned(),
-            format!("For commit {}{tree}. Drover wrote this from its log, not from the agent's word.", proof.commit),
+            format!("For commit {}{tree}. Drover wrote this from its log, not from what the agent said.", proof.commit),
         ];
         blocks.extend(self.warnings());
         blocks.push("### Checks".to_owned());
@@ -101,7 +101,7 @@ impl Writer<'_> {
         let outcome = if has_passed { "passed" } else { "failed" };
         let on_tree = tree.map(|tree| format!(" on tree {}", code_span(tree))).unwrap_or_default();
         if is_stale || tree.is_none() || tree != self.proof.tree.as_deref() {
-            format!("is **stale**: it {outcome}{on_tree}, and says nothing of this commit.")
+            format!("is **stale**: it {outcome}{on_tree}, and says nothing about this commit.")
         } else {
             format!("**{outcome}**{on_tree}.")
         }
@@ -116,13 +116,13 @@ impl Writer<'_> {
         checks.sort_by_key(|check| (check.passed, check.pending));
         let entry = |check: &CheckResult| {
             let outcome = match check {
-                CheckResult { pending: true, .. } => "has not ended",
+                CheckResult { pending: true, .. } => "has not finished",
                 CheckResult { passed: true, .. } => "passed",
                 _ => "**failed**",
             };
             format!("{} {outcome}", self.code(&check.command))
         };
-        Some(format!("The forge has reported:\n\n{}", self.list(checks.into_iter().map(entry).collect())))
+        Some(format!("The forge reported:\n\n{}", self.list(checks.into_iter().map(entry).collect())))
     }
 
     fn review(&self, review: &ReviewResult) -> String {

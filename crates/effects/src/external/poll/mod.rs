@@ -279,7 +279,7 @@ impl<'a> Poll<'a> {
             && self.executor.has_idle_broker(&self.process).await.map_err(process_error)?
         {
             self.agent_events.push(AgentEvent::GaveUp(Some(format!(
-                "the agent {0} ran a command without its shell, and so with no sandbox; take out agents.{0}.uses_shell \
+                "the agent {0} ran a command without its shell, and so with no sandbox; remove agents.{0}.uses_shell \
                  in config.toml, or name a model with --model",
                 settings.agent
             ))));
@@ -390,7 +390,7 @@ fn wrap_as_note(text: &str) -> String {
 /// An executor's error about the agent's process, in words for the log.
 fn process_error(error: drover_exec::Error) -> Error {
     match error {
-        drover_exec::Error::Unknown => Error::internal("it has gone, or its executor has"),
+        drover_exec::Error::Unknown => Error::internal("it or its executor is no longer running"),
         other => Error::internal(other),
     }
 }

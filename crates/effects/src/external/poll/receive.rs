@@ -42,7 +42,7 @@ impl Poll<'_> {
             let wanted = self.saved.offset + unread.len() as u64;
             let chunk = self.executor.follow(&self.process, wanted).await.map_err(process_error)?;
             if chunk.offset != wanted {
-                return Err(Error::internal("it wrote more than could be kept"));
+                return Err(Error::internal("its output was too large to keep"));
             }
             // Looking at the new bytes alone keeps a long line from being searched again and again.
             let is_mid_line = !chunk.bytes.contains(&b'\n');

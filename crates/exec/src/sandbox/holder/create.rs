@@ -41,15 +41,15 @@ const PLAIN_FILES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 pub fn create(to_create: &NamespaceSpec) -> io::Result<()> {
     match to_create {
-        NamespaceSpec::User => user_namespace().map_err(failed_to("make a user namespace")),
-        NamespaceSpec::Localhost => localhost().map_err(failed_to("make a network namespace")),
+        NamespaceSpec::User => user_namespace().map_err(failed_to("create a user namespace")),
+        NamespaceSpec::Localhost => localhost().map_err(failed_to("create a network namespace")),
         NamespaceSpec::Overlay { layers, merged } => {
             mount_namespace()?;
             overlay(layers, merged).map_err(failed_to("mount an overlay on the home"))
         }
         NamespaceSpec::Session { folder, workspace } => {
             mount_namespace()?;
-            become_init().map_err(failed_to("make a PID namespace"))?;
+            become_init().map_err(failed_to("create a PID namespace"))?;
             session_folders(folder)?;
             let Some(layers) = workspace else { return Ok(()) };
             let merged = folder.join(WORKSPACE_MOUNT_POINT);
@@ -91,7 +91,7 @@ fn mount_namespace() -> io::Result<()> {
     let one_way = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
     unshare(UnshareFlags::NEWNS)
         .and_then(|()| Ok(mount_change("/", one_way)?))
-        .map_err(failed_to("make a mount namespace"))
+        .map_err(failed_to("create a mount namespace"))
 }
 
 fn overlay(OverlayLayers { lower, upper, work }: &OverlayLayers, merged: &Path) -> io::Result<()> {

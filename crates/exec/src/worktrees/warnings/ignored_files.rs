@@ -62,7 +62,7 @@ pub(super) fn find(ignored: &[String], changed: &[String], patch: &str) -> Vec<C
         is_imported || words.contains(file_name(path)) || is_runner_file(path)
     };
     let describe = |path: &String| {
-        let text = format!("{path} is not in the change, since git ignores it, yet the check may need it.");
+        let text = format!("{path} is not in the change because git ignores it, but the check may need it.");
         warning(CheckWarningKind::CheckChanged, path, text)
     };
     ignored.iter().filter(is_needed).map(describe).collect()

@@ -106,7 +106,7 @@ fn find(files: &Files, check: &Check) -> Vec<CheckWarning> {
 fn shorten(mut warnings: Vec<CheckWarning>) -> Vec<CheckWarning> {
     if warnings.len() > MAX_WARNINGS + 1 {
         let rest = warnings.split_off(MAX_WARNINGS);
-        let text = format!("The same goes for {} and {} more files.", rest[0].path, rest.len() - 1);
+        let text = format!("The same applies to {} and {} more files.", rest[0].path, rest.len() - 1);
         warnings.push(warning(rest[0].kind, &rest[0].path, text));
     }
     warnings

@@ -182,7 +182,7 @@ fn many_warnings_and_scripts_that_run_each_other_stay_bounded() {
     files.extend([("a.sh", "sh b.sh", "sh b.sh"), ("b.sh", "sh a.sh", "sh a.sh; true")]);
     let found = warnings(Some("sh a.sh"), &files);
     assert_eq!(found.len(), 1 + MAX_WARNINGS + 1);
-    assert_eq!(found[MAX_WARNINGS + 1].text, "The same goes for tests/30.sh and 69 more files.");
+    assert_eq!(found[MAX_WARNINGS + 1].text, "The same applies to tests/30.sh and 69 more files.");
 }
 
 #[test]

@@ -26,7 +26,7 @@ const UNTRANSLATABLE_KEYS: &[&str] =
 
 pub(crate) fn read(root: Json, reader: &mut RequestReader) -> Result<(), Error> {
     if root.get("background").is_truthy() {
-        return Err(Error::invalid("the gateway does not run background responses; leave background out"));
+        return Err(Error::invalid("the gateway does not support background responses; leave background out"));
     }
     // A member that is set and in neither list is noted as ignored.
     reader.check_members(root, TRANSLATED_KEYS, UNTRANSLATABLE_KEYS);

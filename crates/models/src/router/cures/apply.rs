@@ -74,7 +74,7 @@ pub(in crate::router) async fn apply(
         warnings.push(format!("left out of the request to {}: {what}{times}", model()));
     }
     if adjustments.max_tokens.is_some() {
-        warnings.push(format!("replies of {} are kept shorter, to fit a limit of its provider's", model()));
+        warnings.push(format!("replies of {} are kept shorter, to fit its provider's limit", model()));
     }
     prompt.set_adjustments(adjustments);
     warnings

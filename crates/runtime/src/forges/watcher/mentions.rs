@@ -49,7 +49,7 @@ impl ForgeMonitor {
             match self.sessions.actors.submit(&session, Command::Change(ChangeCommand::Mention(message))).await {
                 Ok(_) => {}
                 Err(Error::Refused(Refusal::ChangeRefused(_))) => {
-                    return Ok(Delivery::Refused("its change waits for you in the inbox"));
+                    return Ok(Delivery::Refused("its change is waiting for you in the inbox"));
                 }
                 Err(Error::Refused(Refusal::NotIdle | Refusal::NoChange)) => return Ok(Delivery::Busy),
                 Err(error) => return Err(error),

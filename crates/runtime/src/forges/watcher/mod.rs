@@ -152,8 +152,10 @@ impl Watcher {
         }
         let path = &self.watched.repository.path;
         let mask = self.monitor.masker();
-        record.errors =
-            errors.iter().map(|error| format!("Drover cannot start the issues of {path}: {}", mask(error))).collect();
+        record.errors = errors
+            .iter()
+            .map(|error| format!("Drover cannot start work on the issues of {path}: {}", mask(error)))
+            .collect();
         record.save(&store, &self.watched, &before).await
     }
 
@@ -195,7 +197,7 @@ impl Watcher {
                 Ok(()) => started += 1,
                 Err(error) => {
                     failed_watches.insert(request.watch);
-                    errors.push(format!("#{} waits, since {error}", request.issue.number));
+                    errors.push(format!("#{} waits because {error}", request.issue.number));
                 }
             }
         }
@@ -220,7 +222,7 @@ impl Watcher {
                     self.monitor.masker()(&error.to_string())
                 }
             };
-            notes.push(format!("Drover has not acted on a mention in #{issue} of {path}: {reason}"));
+            notes.push(format!("Drover did not act on a mention in #{issue} of {path}: {reason}"));
         }
         has_waiting
     }
@@ -233,13 +235,15 @@ impl Watcher {
 
     fn describe_held(&self, issue: u64, hold: Hold) -> String {
         let reason = match hold {
-            Hold::Edited => "it was edited after it was asked for, and its author may not write there. Read it",
+            Hold::Edited => {
+                "it was edited after Drover was asked to work on it, and its author has no write access. Read it"
+            }
             Hold::Restored => {
-                "the store was restored from a backup, which may lack its session. Look for its pull request"
+                "the store was restored from a backup, which may not include its session. Look for its pull request"
             }
         };
         format!(
-            "Drover has not started #{issue} of {}: {reason}, and to start it set its label or mention Drover again",
+            "Drover did not start work on #{issue} of {}: {reason}. To start it, set its label or mention Drover again",
             self.watched.repository.path
         )
     }

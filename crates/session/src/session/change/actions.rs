@@ -49,8 +49,8 @@ impl ChangeState {
         if self.actions.incomplete_commits < MAX_INCOMPLETE_COMMITS {
             return Next::Act(ChangeAction::Commit { force });
         }
-        let text = "The worktree cannot be committed whole, since its files keep changing. End the program that writes \
-                    them, or have git ignore them";
+        let text = "The worktree cannot be committed because its files keep changing. Stop the program that writes them, or \
+             add them to .gitignore";
         Next::pause(AttentionKind::Refused, text)
     }
 
@@ -165,14 +165,14 @@ impl Decider<'_> {
         let text = match action {
             ChangeAction::Reply { .. } => format!("an answer was not posted on the pull request: {error}"),
             ChangeAction::ClosePullRequest => format!("the pull request was not closed: {error}"),
-            ChangeAction::DeleteBranch { .. } => format!("the change's branch stays on the forge: {error}"),
+            ChangeAction::DeleteBranch { .. } => format!("the change's branch was not deleted from the forge: {error}"),
             ChangeAction::RemoveWorktree { keeps_work: false, .. } => {
-                format!("the worktree is left for `drover gc` to remove: {error}")
+                format!("the worktree was not removed (`drover gc` removes it later): {error}")
             }
             ChangeAction::RemoveWorktree { .. } => {
                 let text = format!(
-                    "The worktree stays, since it may hold work that its pull request did not have: {error}. To remove \
-                     it all the same, run `drover discard`"
+                    "The worktree was kept because it may contain work that its pull request does not have: {error}. \
+                     To remove it anyway, run `drover discard`"
                 );
                 return self.pause_change(AttentionKind::Refused, text);
             }

@@ -43,18 +43,18 @@ impl ChangeState {
         match request {
             ChangeRequest::Merge { force: false } if self.merge.is_none() && !self.blockers().is_empty() => {
                 Some(format!(
-                    "Nothing was merged: {}. To check it again, run `drover check`. To merge it all the same, add --force",
+                    "Nothing was merged: {}. To check it again, run `drover check`. To merge it anyway, add --force",
                     self.blockers().join("; ")
                 ))
             }
             ChangeRequest::PullRequest { .. } if self.worktree.base.is_none() => {
-                Some("The change has no base branch, since its worktree was made from a detached HEAD".to_owned())
+                Some("The change has no base branch because its worktree was created from a detached HEAD".to_owned())
             }
             ChangeRequest::Check if self.check_command().is_none() => Some(
                 "The change has no check. Send it a message with --verify, or set `verify` in .drover/config.toml"
                     .into(),
             ),
-            ChangeRequest::AutoMerge => Some("Only the setting auto_merge asks for that".to_owned()),
+            ChangeRequest::AutoMerge => Some("Only the auto_merge setting can request an automatic merge".to_owned()),
             _ => None,
         }
     }
@@ -85,7 +85,7 @@ impl Decider<'_> {
         let change = self.state.open_change().ok_or(Refusal::NoChange)?;
         // A message would end the pause, which is for the change's owner to do.
         if change.paused.is_some() {
-            return Err(Refusal::ChangeRefused("The change waits for a person".to_owned()));
+            return Err(Refusal::ChangeRefused("The change is waiting for your decision".to_owned()));
         }
         if self.state.turn.is_some() || self.state.undo.restoring.is_some() || self.state.is_worktree_busy() {
             return Err(Refusal::NotIdle);
@@ -150,7 +150,7 @@ impl Decider<'_> {
     /// Takes the change out of the merge queue, unless it is too late for that.
     pub(in crate::session) fn cancel_merge(&mut self, why: &str) -> DecideResult {
         if self.state.change().is_some_and(|change| change.merge.is_some() && !change.is_landing()) {
-            self.emit(MergeStopped { reason: format!("The merge was cancelled, since {why}"), by_person: true })?;
+            self.emit(MergeStopped { reason: format!("The merge was cancelled because {why}"), by_person: true })?;
         }
         Ok(())
     }
@@ -160,7 +160,7 @@ impl Decider<'_> {
         if self.state.change().is_some_and(|change| change.is_own_message(message)) {
             return Ok(());
         }
-        self.cancel_merge("the session has got a new message")
+        self.cancel_merge("the session received a new message")
     }
 
     /// Ends a change that is discarded, or that has been merged outside the queue. `seen_turns` is how many turns there
@@ -195,7 +195,7 @@ impl Decider<'_> {
         if self.state.open_change().is_none() {
             return Ok(());
         }
-        let text = format!("Drover has stopped, since {why}. Look at the change, and then merge it or run `drover pr`");
+        let text = format!("Drover stopped because {why}. Review the change, then merge it or run `drover pr`");
         self.pause_change(AttentionKind::Refused, text)
     }
 }

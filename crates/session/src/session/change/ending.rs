@@ -63,8 +63,8 @@ impl ChangeState {
     pub(super) fn kept_work_attention(&self) -> Option<Attention> {
         let branch = self.ended.as_ref()?.closed.kept_on.as_ref()?;
         let text = format!(
-            "Some of this change's work is in no pull request. It is on the branch {branch} in your repository. \
-             Discarding this change takes it out of the inbox, and leaves that branch"
+            "Some of this change's work is not in any pull request. It is on the branch {branch} in your repository. \
+             Discarding this change removes it from the inbox and keeps that branch"
         );
         Some(Attention { kind: AttentionKind::NotMerged, text })
     }

@@ -256,7 +256,7 @@ impl ChangeState {
 
     /// What the forge has against a merge.
     pub(super) fn forge_blockers(&self) -> Vec<String> {
-        self.failed_forge_checks().map(|check| format!("the forge's check `{}` has failed", check.name)).collect()
+        self.failed_forge_checks().map(|check| format!("the forge's check `{}` failed", check.name)).collect()
     }
 
     /// The end of the change, if its pull request has been merged or closed.
@@ -277,8 +277,8 @@ impl ChangeState {
         let is_unexcused = |check: &&ForgeCheck| check.fails_on_base && !following.excused_checks.contains(&check.name);
         if let Some(check) = self.failed_forge_checks().find(is_unexcused) {
             let text = format!(
-                "The check `{}` fails on {} too, so the agent has not been asked to mend it. To have Drover go on with \
-                 all else, run `drover pr`",
+                "The check `{}` fails on {} too, so the agent was not asked to fix it. To continue with the remaining \
+                 work, run `drover pr`",
                 check.name,
                 self.base_name()
             );
@@ -321,19 +321,22 @@ impl ChangeState {
         }
         let mut causes = self.own_blockers();
         let unmended = self.failed_forge_checks().filter(|check| following.sent_checks.contains(&check.name));
-        causes.extend(unmended.map(|check| format!("the agent has not mended the check `{}`", check.name)));
+        causes.extend(unmended.map(|check| format!("the agent did not fix the check `{}`", check.name)));
         if following.has_conflict && self.current_view().is_some_and(|view| view.may_conflict_with.is_some()) {
-            causes.push(format!("the agent has not resolved its conflict with {}", self.base_name()));
+            causes.push(format!("the agent did not resolve its conflict with {}", self.base_name()));
         }
         if self.current_view().is_some_and(|view| view.is_overdue) {
             let pending = self.forge_checks().iter().filter(|check| check.state == ForgeCheckState::Pending);
             causes.extend(pending.map(|check| format!("the check `{}` has had no result for hours", check.name)));
             for name in self.missing_checks() {
-                causes.push(format!("the check `{name}` has not begun for hours (to do without it, run `drover pr`)"));
+                causes.push(format!(
+                    "the check `{name}` has not started for hours (to continue without it, run `drover pr`)"
+                ));
             }
         }
         if let Some(error) = &following.reply_error {
-            causes.push(format!("an answer to a comment is only in the transcript, since it was refused ({error})"));
+            causes
+                .push(format!("the answer to a comment could not be posted, and is only in the transcript ({error})"));
         }
         if self.has_unfinished_turn {
             causes.push("the agent's last turn did not complete".to_owned());

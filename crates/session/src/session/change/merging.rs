@@ -133,7 +133,9 @@ impl ChangeState {
         }
         if merge.is_behind && merge.updates >= MAX_UPDATES {
             let base = self.base_name();
-            return Some(Next::stop_merge(format!("Nothing was merged, since {base} keeps moving on. Merge again")));
+            return Some(Next::stop_merge(format!(
+                "Nothing was merged because {base} keeps getting new commits. Merge again"
+            )));
         }
         if merge.is_behind {
             let source = if is_on_forge { UpdateSource::ForgeBase } else { UpdateSource::LocalBase };
@@ -152,7 +154,7 @@ impl ChangeState {
     /// The next step towards a passing check on the present tree. `None` once nothing speaks against the merge.
     fn next_proving_step(&self, merge: &Merging) -> Option<Next> {
         if let Some(new) = self.warnings().iter().find(|warning| !merge.accepted_warnings.contains(warning)) {
-            let reason = format!("Nothing was merged, since the check is worth less than before: {}", new.text);
+            let reason = format!("Nothing was merged because the change weakens the check: {}", new.text);
             return Some(Next::stop_merge(reason));
         }
         if self.may_recheck() {
@@ -177,7 +179,7 @@ impl ChangeState {
         }
         if self.following.has_feedback() {
             return Next::stop_merge(
-                "The pull request was not merged, since it had new comments. Read them, and merge again",
+                "The pull request was not merged because it had new comments. Read them, and merge again",
             );
         }
         if let Some(next) = self.next_following_step() {

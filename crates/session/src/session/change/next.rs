@@ -66,7 +66,10 @@ impl ChangeState {
             None => self.following.used_up_rounds(),
         };
         let Some(rounds) = used_up else { return Next::SendBack(repair) };
-        let text = format!("{}, and the agent has had its {rounds} rounds. Tell it what to do", repair.reason);
+        let text = format!(
+            "{}, and the agent has used all {rounds} rounds. Send it a message that says what to do",
+            repair.reason
+        );
         if self.merge.is_some() { Next::stop_merge(text) } else { Next::pause(AttentionKind::NotMended, text) }
     }
 
@@ -103,7 +106,7 @@ impl State {
         }
         match change.next_step(is_scheduled)? {
             Next::SendBack(repair) if self.is_workflow_run() => {
-                let text = format!("{}, and a workflow's run has no agent to send that to", repair.reason);
+                let text = format!("{}, and a workflow run has no agent that could fix it", repair.reason);
                 Some(Next::pause(AttentionKind::NotMended, text))
             }
             next => Some(next),
@@ -135,7 +138,7 @@ impl Decider<'_> {
             Next::AutoMerge => self.emit(ChangeRequested { request: ChangeRequest::AutoMerge }),
             Next::StopMerge(stopped) => self.emit(stopped),
             Next::AwaitChecks(_) => {
-                let reason = "The pull request was not merged, since its checks did not end in time".to_owned();
+                let reason = "The pull request was not merged because its checks did not end in time".to_owned();
                 self.emit(MergeStopped { reason, by_person: false })
             }
             Next::End(ended) => self.emit(ended),

@@ -114,13 +114,13 @@ impl ChangeState {
             CheckState::Missing | CheckState::Passed => {}
             CheckState::NeverRun => blockers.push(format!("the check `{command}` has not run")),
             CheckState::Stale => {
-                blockers.push(format!("the check `{command}` is stale, since the files have changed after it ran"));
+                blockers.push(format!("the check `{command}` is stale because the files changed after it ran"));
             }
-            CheckState::Failed => blockers.push(format!("the check `{command}` has failed")),
+            CheckState::Failed => blockers.push(format!("the check `{command}` failed")),
             CheckState::Broken => blockers.push(format!("the check `{command}` could not be run")),
         }
         if self.has_failed_review() {
-            blockers.push("the reviewer has not passed the work".to_owned());
+            blockers.push("the reviewer has not approved the work".to_owned());
         }
         blockers
     }

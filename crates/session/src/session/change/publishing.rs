@@ -254,13 +254,13 @@ impl ChangeState {
         let (commit, branch) = (&other.id, &self.worktree.branch);
         let text = if self.own_commits().contains(commit) {
             format!(
-                "Somebody has set the branch {branch} back to {commit:.10}, so Drover has stopped working on it. To \
-                 have it push its later work again, run `drover pr`"
+                "Someone reset the branch {branch} to {commit:.10}, so Drover stopped working on it. To push Drover's \
+                 later work again, run `drover pr`"
             )
         } else {
             format!(
-                "Somebody else has committed {commit:.10} to the branch {branch}, so Drover has stopped working on it. \
-                 To have it take that commit in and go on, run `drover pr`"
+                "Someone else committed {commit:.10} to the branch {branch}, so Drover stopped working on it. To \
+                 include that commit and continue, run `drover pr`"
             )
         };
         Some(Next::pause(AttentionKind::OtherCommit, text))
@@ -284,7 +284,7 @@ impl ChangeState {
             if is_scheduled {
                 return Some(Next::End(ChangeEnded { closed: WorktreeClosed::default(), on_forge: false }));
             }
-            return Some(Next::pause(AttentionKind::Refused, "No pull request was opened, since no file has changed"));
+            return Some(Next::pause(AttentionKind::Refused, "No pull request was opened because no file has changed"));
         }
         if self.may_recheck() {
             return Some(Next::Run(WorktreeCommand::Verify));

@@ -79,12 +79,12 @@ impl Decider<'_> {
 
     pub(super) fn handle_usage_limit(&mut self, reason: &str, resets_at: Option<Timestamp>) -> DecideResult {
         let Some(turn) = self.state.active_turn() else { return Ok(()) };
-        let error = format!("the agent {} is at its usage limit: {reason}", self.state.settings.agent);
+        let error = format!("the agent {} has reached its usage limit: {reason}", self.state.settings.agent);
         // Two agents that name each other would otherwise hand over for ever.
         let fallback = self.world.fallback_agent.clone().filter(|it| !turn.former_agents.contains(&it.name));
         let Some(step) = self.step_to_fail()? else { return Ok(()) };
         if let Some(fallback) = fallback {
-            let text = format!("{error}; the agent {} takes the session over", fallback.name);
+            let text = format!("{error}; the agent {} continues the session", fallback.name);
             let remedy = Some(Remedy::HandOver { agent: fallback.name, model: fallback.model });
             self.emit(StepFailed { remedy, ..StepFailed::new(step.attempt, StepFault::RateLimit, error) })?;
             return self.emit(Warning { text });

@@ -154,7 +154,7 @@ impl Repeats {
         }
         if let Some(streak) = self.calls.iter().find(|streak| streak.is_stalled()) {
             let what = match streak.failures {
-                0 => format!("has given the same result {} times", streak.same_results),
+                0 => format!("has returned the same result {} times", streak.same_results),
                 failures => format!("has failed {failures} times"),
             };
             let reason = format!("this call {what}, and the agent has changed nothing in between: {}", streak.shown);

@@ -253,8 +253,8 @@ impl Decider<'_> {
             return self.fail_turn(error);
         };
         failed.error += match remedy {
-            Remedy::SkipModel { .. } => "; the alias's next model takes over",
-            Remedy::LeaveOutRefused => "; what was refused in an earlier turn is left out from now on",
+            Remedy::SkipModel { .. } => "; switching to the next model of the alias",
+            Remedy::LeaveOutRefused => "; the content that was refused in an earlier turn is left out from now on",
             // These are for external agents.
             Remedy::RestartAgent | Remedy::HandOver { .. } => "",
         };

@@ -141,7 +141,7 @@ impl Decider<'_> {
         }
         let progress = &self.state.progress;
         if let Some((id, result)) = progress.failure() {
-            return self.fail_turn(format!("the step {id} has failed: {}", as_text(&result["output"])));
+            return self.fail_turn(format!("the step {id} failed: {}", as_text(&result["output"])));
         }
         if !progress.definition.steps.iter().all(|step| progress.is_completed_or_skipped(&step.id)) {
             return Ok(());

@@ -202,7 +202,7 @@ pub fn breaches(outside: &Outside) -> Vec<String> {
             // A person who was told of a refused answer may have moved on.
             let was_told = log().any(|event| {
                 matches!(event, EventData::ChangeSettled(settled)
-                    if settled.attention.as_ref().is_some_and(|it| it.text.contains("an answer to a comment")))
+                    if settled.attention.as_ref().is_some_and(|it| it.text.contains("the answer to a comment")))
             });
             require(was_told || pull.replies.len() == pull.comments.len(), "a comment has no answer");
             require(branch.is_some_and(|it| it.head.as_ref() == Some(head)), "its work has not been pushed");
