@@ -170,7 +170,7 @@ fn a_preset_never_stands_in_for_a_broken_provider_of_its_name() {
         ["[providers.openai]\nbase_url = 3", "[providers.openai]\nbase_url = ", "[provider.openai]\nretries = 1"]
     {
         let error = parse(text).split_model_name("openai/m").unwrap_err();
-        assert!(error.contains("mended: config.toml:"), "{error}");
+        assert!(error.contains("fixed: config.toml:"), "{error}");
     }
 }
 

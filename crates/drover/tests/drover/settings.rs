@@ -106,7 +106,7 @@ async fn with_no_settings_a_local_model_is_found_and_named() {
     drover.cli(&["run", "--no-daemon", "MARK"]).await.exits(2).says("no model was found").says("ANTHROPIC_API_KEY");
     drover.model.on("MARK", [say("hello")]);
     drover.env.insert("DROVER_LOCAL_MODELS".into(), drover.model.base_url());
-    drover.cli(&["run", "MARK"]).await.exits(0).says("using local/m, since it is served at").prints("hello");
+    drover.cli(&["run", "MARK"]).await.exits(0).says("using local/m because it is served at").prints("hello");
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn with_no_settings_a_standard_key_chooses_its_provider() {
     std::fs::remove_file(drover.home.join("config.toml")).unwrap();
     drover.env.insert("GROQ_API_KEY".into(), "never-sent".into());
     drover.start().await;
-    drover.cli(&["status"]).await.exits(0).prints("using groq/").prints("since GROQ_API_KEY is set");
+    drover.cli(&["status"]).await.exits(0).prints("using groq/").prints("because GROQ_API_KEY is set");
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn with_no_settings_a_key_goes_to_the_address_beside_it_and_no_command_see
     drover.env.insert("ANTHROPIC_BASE_URL".into(), address.clone());
     drover.env.insert("ANTHROPIC_CUSTOM_HEADERS".into(), "x-gateway: a-second-secret".into());
     drover.model.on("MARK", [crate::shell("env"), say("hello")]);
-    drover.cli(&["run", "MARK"]).await.exits(0).says(&format!("since ANTHROPIC_AUTH_TOKEN is set, for {address}"));
+    drover.cli(&["run", "MARK"]).await.exits(0).says(&format!("because ANTHROPIC_AUTH_TOKEN is set, for {address}"));
     let request = drover.model.last("MARK");
     assert_eq!(request.header("authorization"), Some("Bearer the-gateways-token"));
     assert_eq!(request.header("x-gateway"), Some("a-second-secret"));

@@ -20,7 +20,7 @@ async fn each_standard_key_chooses_its_provider_and_says_so() {
         assert!(note.starts_with(&format!("using {name}/")) && note.contains(&format!("{variable} is set")), "{note}");
     }
     let blank_first = Routing::new("", &[("ANTHROPIC_API_KEY", " \r\n"), ("GOOGLE_API_KEY", "sk-some-key")]);
-    assert!(blank_first.choice().await.unwrap().contains("since GOOGLE_API_KEY is set"));
+    assert!(blank_first.choice().await.unwrap().contains("because GOOGLE_API_KEY is set"));
 }
 
 #[tokio::test]
@@ -35,7 +35,7 @@ async fn a_local_server_is_found_once_it_has_a_model_and_then_stays_the_default(
 
     second.on_models(Reply::status(200, json!({"data": [{"id": "nomic-embed-text"}, {"id": "qwen:4b"}]})));
     let note = routing.choice().await.unwrap();
-    assert!(note.starts_with(&format!("using local2/qwen:4b, since it is served at {}", second.base_url())), "{note}");
+    assert!(note.starts_with(&format!("using local2/qwen:4b because it is served at {}", second.base_url())), "{note}");
     first.on_models(Reply::status(200, json!({"data": [{"id": "later"}]})));
     assert_eq!(routing.choice().await.unwrap(), note);
 
