@@ -7,6 +7,7 @@ import { Server } from "./server.js";
 
 export { expect };
 export { call } from "./model.js";
+export const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 export const PHONE = { width: 390, height: 844 };
 
 function standIn(Kind) {
@@ -92,9 +93,18 @@ export async function expectAccessible(page) {
   const { violations } = await page.evaluate(
     "axe.run({ resultTypes: ['violations'] }).then(({ violations }) => ({ violations }))",
   );
-  const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-  expect(
-    serious.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
+  expect.soft(
+    violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
     page.url(),
   ).toEqual([]);
+}
+
+/** Checks and saves the screen at both sizes. */
+export async function inspect(page, name) {
+  const desktop = page.viewportSize();
+  for (const [size, viewport] of Object.entries({ phone: PHONE, desktop })) {
+    await page.setViewportSize(viewport);
+    await expectAccessible(page);
+    await snapshot(page, `${name}-${size}`);
+  }
 }
