@@ -3,6 +3,7 @@ import type { ComponentChildren } from "preact";
 import { useIsOwner } from "./access/role";
 import { offline } from "./api/feed";
 import type { Me } from "./api/types";
+import { SchedulePage } from "./automation/SchedulePage";
 import { Schedules } from "./automation/Schedules";
 import { Workflows } from "./automation/Workflows";
 import { ChangeList } from "./changes/ChangeList";
@@ -17,10 +18,12 @@ import { SessionList } from "./sessions/SessionList";
 import { SessionView } from "./sessions/SessionView";
 import { finishLogin } from "./settings/mcpLogin";
 import { Settings } from "./settings/Settings";
+import { SetUpPage } from "./settings/SetUp";
 import { useStore } from "./store";
-import { attempt, Toast } from "./ui/Action";
+import { attempt } from "./ui/Action";
 import { Icon } from "./ui/Icon";
 import { useKeys } from "./ui/keys";
+import { Messages } from "./ui/messages";
 import { Empty, Page } from "./ui/Page";
 import { Usage } from "./Usage";
 
@@ -76,7 +79,7 @@ export function Shell({ me }: { me: Me }) {
       <main>
         {isOffline && (
           <div class="offline" role="status">
-            Offline. Reconnecting…
+            Offline. What you see may be out of date. Reconnecting…
           </div>
         )}
         <Boundary key={here}>
@@ -84,7 +87,7 @@ export function Shell({ me }: { me: Me }) {
         </Boundary>
       </main>
       {showsPreferences && <Preferences me={me} onClose={() => setShowsPreferences(false)} />}
-      <Toast />
+      <Messages />
     </div>
   );
 }
@@ -97,10 +100,11 @@ function Screen({ path: [place = "inbox", id, tab], inbox }: { path: string[]; i
   if (place === "sessions" && id && id !== "new")
     return <SessionView key={id} id={id} tab={tab} inbox={inbox.interactions.data ?? []} />;
   if (place === "changes") return <ChangeList tab={id} />;
-  if (place === "schedules") return <Schedules />;
+  if (place === "schedules") return id ? <SchedulePage key={id} id={id} /> : <Schedules />;
   if (place === "workflows") return <Workflows />;
   if (place === "usage") return <Usage />;
   if (place === "environments" && isOwner) return <Environments />;
+  if (place === "set-up" && isOwner) return <SetUpPage />;
   if (place === "settings" && isOwner) return <Settings section={id} />;
   // A notification leads any device to the environments.
   if (PLACES.some((known) => known.id === place))
@@ -124,7 +128,7 @@ function Screen({ path: [place = "inbox", id, tab], inbox }: { path: string[]; i
 function Boundary({ children }: { children: ComponentChildren }) {
   const [error] = useErrorBoundary() as [unknown, unknown];
   return error ? (
-    <Empty icon="warning" title="This screen could not be drawn">
+    <Empty icon="warning" title="This screen could not be shown">
       {messageOf(error)}
     </Empty>
   ) : (

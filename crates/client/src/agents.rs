@@ -17,6 +17,12 @@ impl Client {
         self.with_long_timeout()?.list(&["agents"], &[("environment", environment)]).await
     }
 
+    /// The same, with `signed_in` for Codex and Claude Code.
+    pub async fn agents_with_logins(&self, environment: Option<&str>) -> Result<Page<Agent>, Error> {
+        let query = [("environment", environment), ("check_login", Some("true"))];
+        self.with_long_timeout()?.list(&["agents"], &query).await
+    }
+
     /// Gives the result of a call to one of the session's `tools`. If it is too late, the error's code is `not_waiting`.
     pub async fn send_call_result(&self, id: &SessionId, call: &CallId, result: &CallResult) -> Result<(), Error> {
         let path = ["sessions", id.as_str(), "calls", call.as_str(), "result"];

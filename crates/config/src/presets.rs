@@ -104,6 +104,11 @@ static NAMES: [&str; PRESETS.len()] = {
 };
 
 impl Preset {
+    /// The providers that need nothing but an API key, in the order that a first run prefers them.
+    pub fn with_plain_key() -> impl Iterator<Item = &'static Self> {
+        PRESETS.iter().filter(|preset| preset.cloud.is_none() && !preset.key_variables.is_empty())
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         PRESETS.iter().find(|preset| matches_loosely(preset.name, name))
     }

@@ -133,6 +133,8 @@ impl Default for TurnLimits {
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
+    /// The agent for sessions that name none. If it is unset, that is the native one.
+    pub default: Option<String>,
     /// The most steps in one turn.
     pub max_steps: Option<NonZeroU32>,
     pub checkpoints: bool,
@@ -143,7 +145,7 @@ pub struct Agent {
 
 impl Default for Agent {
     fn default() -> Self {
-        Self { max_steps: None, checkpoints: true, idle: Duration::from_mins(5) }
+        Self { default: None, max_steps: None, checkpoints: true, idle: Duration::from_mins(5) }
     }
 }
 
@@ -409,7 +411,7 @@ impl Settings {
     pub fn split_model_name<'a>(&self, name: &'a str) -> Result<(&Arc<Provider>, &'a str), String> {
         let Some((provider, model)) = name.split_once('/').filter(|(_, model)| !model.is_empty()) else {
             if let Some(problem) = self.load_error_at(&["aliases", name]) {
-                return Err(format!("the model {name:?} cannot be used until the settings are mended: {problem}"));
+                return Err(format!("the model {name:?} cannot be used until the settings are fixed: {problem}"));
             }
             return Err(match closest_spelling(name, self.aliases.keys().map(String::as_str)) {
                 Some(alias) => format!("unknown model {name:?}; did you mean the alias {alias}?"),
@@ -420,7 +422,7 @@ impl Settings {
             return Ok((found, model));
         }
         if let Some(problem) = self.load_error_at(&["providers", provider]) {
-            return Err(format!("the provider {provider:?} cannot be used until the settings are mended: {problem}"));
+            return Err(format!("the provider {provider:?} cannot be used until the settings are fixed: {problem}"));
         }
         Err(match closest_spelling(provider, self.providers().iter().map(|known| known.name.as_str())) {
             Some(meant) => format!("unknown provider {provider:?}; did you mean {meant}?"),

@@ -167,7 +167,11 @@ pub async fn check_address(client: &Client, status: &ServerStatus, model: &str) 
 /// The same for a session's agent and model. The native agent takes the server's default model if it has none.
 pub async fn check_session_address(client: &Client, agent: Option<&str>, model: Option<&str>) -> Result<()> {
     let status = client.status().await?;
-    let default = if agent.is_none_or(|agent| agent == NATIVE) { status.model.as_deref() } else { None };
+    let default = if agent.or(status.agent.as_deref()).is_none_or(|agent| agent == NATIVE) {
+        status.model.as_deref()
+    } else {
+        None
+    };
     match model.or(default) {
         Some(model) => check_address(client, &status, model).await,
         None => Ok(()),

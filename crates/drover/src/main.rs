@@ -9,6 +9,7 @@ mod commands;
 mod confirm;
 mod connect;
 mod exit;
+mod first_run;
 mod flags;
 mod input;
 mod leave;
@@ -43,10 +44,8 @@ fn main() -> ExitCode {
     match words.get(1).map(|first| first.to_string_lossy()).as_deref() {
         Some("-h" | "--help" | "-V" | "--version") => {}
         Some(first) if !first.starts_with('-') && first.contains(' ') => {
-            return exit::report(exit::usage_error(
-                "that is no command; to give an agent a task, use `drover run TASK`",
-            ))
-            .into();
+            return exit::report(exit::usage_error("unknown command; to give an agent a task, use `drover run TASK`"))
+                .into();
         }
         Some(first) if !first.starts_with('-') => {}
         // `drover --json sessions` would otherwise be shown the chat's usage.
@@ -55,7 +54,7 @@ fn main() -> ExitCode {
         }
         _ => words.insert(words.len().min(1), "chat".into()),
     }
-    let command = match Arguments::parse_from(words).command {
+    let command = match Arguments::from_words(words).command {
         // The executor builds its own tokio runtime, and must start with no other thread.
         Command::Executor(executor) if !executor.role.is_empty() => return drover_exec::main(executor.role),
         command => command,

@@ -33,6 +33,11 @@ pub fn one_line(text: &str, width: usize) -> String {
     console::truncate_str(&words, width, "…").into_owned()
 }
 
+/// A text as one word of a command that the user may copy into a shell.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| text.to_owned(), Cow::into_owned)
+}
+
 /// The start of an id, which commands accept in place of the whole.
 pub fn short_id(id: &str) -> String {
     id.chars().take(SHORT_ID_CHARS).collect()

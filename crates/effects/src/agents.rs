@@ -1,4 +1,4 @@
-//! Which agents are declared and installed, and whether each is new enough.
+//! Which agents are declared and installed, and whether each is new enough and signed in.
 //!
 //! The `keyring` knows Drover's secrets, and takes them out of the variables that an agent's program is run with. A
 //! workspace with no `variables` from a caller uses its executor's own.
@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use drover_agents::Kind;
-use drover_config::{AgentKind, ExternalAgentSettings, LOCAL, Settings};
+use drover_config::{AgentKind, ExternalAgentSettings, KeySource, LOCAL, Settings, expand};
 use drover_environments::{Snapshot, Workspace, Workspaces};
 use drover_exec::{Command, Outcome};
 use drover_protocol::{Agent, NATIVE, VERSION, Variables};
@@ -26,10 +26,10 @@ pub fn external_settings(settings: &Settings, name: &str) -> Result<Option<Exter
     }
     let unknown = |detail: String| Error::invalid("unknown_agent", detail);
     if [drover_protocol::WORKFLOW, drover_protocol::SCHEDULE].contains(&name) {
-        return Err(unknown(format!("no agent can be called {name}")));
+        return Err(unknown(format!("{name} cannot be used as an agent's name")));
     }
     if let Some(problem) = settings.load_error_at(&["agents", name]) {
-        return Err(unknown(format!("the agent {name:?} cannot be used until the settings are mended: {problem}")));
+        return Err(unknown(format!("the agent {name:?} cannot be used until the settings are fixed: {problem}")));
     }
     let mut agents = settings.agents();
     if let Some(agent) = agents.remove(name) {
@@ -55,8 +55,14 @@ pub(crate) fn kind(agent: &ExternalAgentSettings) -> Kind {
     }
 }
 
-/// Every agent, with its version in an environment or the reason why it cannot be used there.
-pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, environment: Option<&str>) -> Result<Vec<Agent>> {
+/// Every agent, with its version in an environment or the reason why it cannot be used there. With
+/// `checks_login`, each is also asked whether it is signed in.
+pub async fn list(
+    workspaces: &Workspaces,
+    snapshot: &Snapshot,
+    environment: Option<&str>,
+    checks_login: bool,
+) -> Result<Vec<Agent>> {
     let settings = &snapshot.settings;
     let workspace = &workspaces.for_folder(snapshot, environment, "/", None).await?;
     let variables = &workspaces.keyring.secrets(settings).apply(workspace.variables.clone()).variables;
@@ -64,9 +70,14 @@ pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, environment: Opt
         settings.agents().into_iter().filter(|(name, _)| matches!(external_settings(settings, name), Ok(Some(_))));
     let found = join_all(declared.map(async |(name, agent)| {
         let found = version(workspace, variables, &name, &agent).await;
+        let signed_in = if checks_login && found.is_ok() {
+            is_signed_in(workspace, variables, settings, &agent).await
+        } else {
+            None
+        };
         let kind = agent.kind.name().to_owned();
         let model = agent.model.map(|model| model.to_string());
-        Agent { name, kind, model, version: found.clone().ok().flatten(), error: found.err() }
+        Agent { name, kind, model, version: found.clone().ok().flatten(), error: found.err(), signed_in }
     }));
     let broken = settings.broken_entries("agents").map(|(name, why)| Agent {
         name: name.to_owned(),
@@ -93,18 +104,7 @@ pub(crate) async fn version(
         None => format!("command -v {} || exit {NOT_FOUND}", shell_quote(&words[..1])?),
     };
 
-    let command = Command {
-        session: workspace.session.to_string(),
-        script,
-        cwd: "/".into(),
-        env: variables.clone(),
-        inherits_env: workspace.variables.is_none(),
-        input: Default::default(),
-        sandbox: None,
-        is_trusted: false,
-        authorship: None,
-        timeout: TIMEOUT,
-    };
+    let command = query_command(workspace, variables.clone(), script);
     let (outcome, output) =
         workspace.executor.run_to_end(command).await.map_err(|error| workspace.executor_error(error).to_string())?;
     let place = if workspace.environment == LOCAL {
@@ -132,6 +132,45 @@ pub(crate) async fn version(
     Ok(Some(version.to_owned()))
 }
 
+/// Asks an agent's program whether it has a login. `None` if it cannot say, as no ACP agent can.
+async fn is_signed_in(
+    workspace: &Workspace,
+    variables: &Variables,
+    settings: &Settings,
+    agent: &ExternalAgentSettings,
+) -> Option<bool> {
+    let question = match agent.kind {
+        AgentKind::Codex => "login status",
+        AgentKind::Claude => "auth status",
+        AgentKind::Acp => return None,
+    };
+    // The agent's own variables may say where its login is, as `CODEX_HOME` does.
+    let mut variables = variables.clone();
+    let value_of = |name: &str| settings.key(&KeySource::Variable(name.to_owned()));
+    variables.extend(agent.env.iter().filter_map(|(name, value)| Some((name.clone(), expand(value, value_of).ok()?))));
+    let script = format!("{} {question} >/dev/null 2>&1", shell_quote(&agent.command_line()).ok()?);
+    match workspace.executor.run_to_end(query_command(workspace, variables, script)).await.ok()? {
+        (Outcome::Exited { code, .. }, _) => Some(code == 0),
+        _ => None,
+    }
+}
+
+/// A command that only asks an agent's program about itself, so it needs no folder and no sandbox.
+fn query_command(workspace: &Workspace, env: Variables, script: String) -> Command {
+    Command {
+        session: workspace.session.to_string(),
+        script,
+        cwd: "/".into(),
+        env,
+        inherits_env: workspace.variables.is_none(),
+        input: Default::default(),
+        sandbox: None,
+        is_trusted: false,
+        authorship: None,
+        timeout: TIMEOUT,
+    }
+}
+
 /// The numbers of a word such as `2.1.7` or `0.9.0-alpha.2`. `None` if it is no version.
 fn version_numbers(word: &str) -> Option<[u32; 3]> {
     let mut parts = word.trim_start_matches('v').split(['.', '-', '+']);
@@ -144,5 +183,5 @@ fn version_numbers(word: &str) -> Option<[u32; 3]> {
 /// Joins words into a shell command line.
 pub(crate) fn shell_quote(words: &[String]) -> Result<String, String> {
     shlex::try_join(words.iter().map(String::as_str))
-        .map_err(|_| "the agent's command holds a NUL character".to_owned())
+        .map_err(|_| "the agent's command contains a NUL character".to_owned())
 }

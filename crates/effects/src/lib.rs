@@ -17,6 +17,7 @@ mod instruction_hooks;
 mod model;
 mod prepare;
 pub mod replay;
+pub mod run_limits;
 mod runner;
 mod schema;
 mod services;

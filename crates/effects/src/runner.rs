@@ -11,7 +11,7 @@ use std::{collections::HashMap, future::ready, sync::Arc};
 use drover_accounts::Caller;
 use drover_config::Settings;
 use drover_environments::{Checkpoints, Snapshot};
-use drover_extensions::{RolesAndSkillsInUse, SkillCache};
+use drover_extensions::RolesAndSkillsInUse;
 use drover_protocol::{
     CallId, CallOrigin, Declaration, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
 };
@@ -32,7 +32,7 @@ use crate::{
     session_hooks::HookRun,
     spawner::{ReviewSubject, Spawner},
     stop_check::check_stop,
-    tool_factory::{InstructionCache, ToolFactory},
+    tool_factory::{ToolFactory, TurnCache},
     tool_runner::{RunningCall, ToolCache, ToolRunner},
     transcript::transcript,
 };
@@ -70,10 +70,7 @@ pub struct SessionRunner {
     /// The settings and environments that the latest decision saw.
     snapshot: Arc<Snapshot>,
     prompt: prompt::Cache,
-    /// The skills that this turn has found.
-    skill_cache: SkillCache,
-    instruction_cache: InstructionCache,
-    settings_env: Arc<tokio::sync::OnceCell<drover_protocol::Variables>>,
+    turn_cache: TurnCache,
     tool_cache: ToolCache,
     /// The calls whose results the executor keeps until they are in the log.
     running_calls: HashMap<CallId, RunningCall>,
@@ -105,9 +102,7 @@ impl SessionRunner {
             services,
             control,
             prompt: prompt::Cache::default(),
-            skill_cache: SkillCache::default(),
-            instruction_cache: InstructionCache::default(),
-            settings_env: Arc::default(),
+            turn_cache: TurnCache::default(),
             tool_cache: ToolCache::default(),
             running_calls: HashMap::new(),
             tunnel: None,
@@ -117,13 +112,12 @@ impl SessionRunner {
     /// The work for an effect. `None` if the state has no such work, which would be a bug in the machine.
     fn work(&mut self, effect: Effect, state: &State, deltas: DeltaWriter) -> Option<Work> {
         if let Effect::Prepare { .. } = effect {
-            self.skill_cache = SkillCache::default();
-            self.instruction_cache = InstructionCache::default();
-            self.settings_env = Arc::default();
+            self.turn_cache = TurnCache::default();
         }
-        self.skill_cache.catalogs = state.skills.catalogs.clone();
-        self.skill_cache.set_nested_folders(&state.skills.nested_folders);
-        self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&state.settings.lineage, state.skills.used.iter()));
+        self.turn_cache.skills.catalogs = state.skills.catalogs.clone();
+        self.turn_cache.skills.set_nested_folders(&state.skills.nested_folders);
+        self.turn_cache.skills.in_use =
+            Arc::new(RolesAndSkillsInUse::new(&state.settings.lineage, state.skills.used.iter()));
         for Job { command, .. } in state.jobs.iter() {
             let running = RunningCall::new(&command.call_id, &command.environment, &command.executor);
             self.running_calls.insert(command.call_id.clone(), running);
@@ -178,7 +172,7 @@ impl SessionRunner {
                 result.map(move |result| Ok(Report::Replied { attempt, result })).boxed()
             }
             Effect::Title { attempt } => {
-                self.model_caller(state).title(title::excerpt(state.checked_entries()), attempt).map(Ok).boxed()
+                self.model_caller(state).title(title::excerpt(state.history.checked_entries()), attempt).map(Ok).boxed()
             }
             // Asks the output schema and the Stop hooks whether the turn may end with this answer.
             Effect::CheckStop { attempt } => {
@@ -235,7 +229,8 @@ impl SessionRunner {
         // `Launch` works out the task for the schedule's run with this number.
         let Effect::Launch(number) = *effect else { return None };
         let run = schedule.saved.open.iter().find(|run| run.number == number)?.clone();
-        self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&schedule.settings.lineage, std::iter::empty()));
+        self.turn_cache.skills.in_use =
+            Arc::new(RolesAndSkillsInUse::new(&schedule.settings.lineage, std::iter::empty()));
         let spawner = self.plain_spawner(self.plain_factory((*schedule.settings).clone()));
         Some(spawner.launch((*schedule.definition).clone(), run).boxed())
     }
@@ -299,12 +294,11 @@ impl SessionRunner {
             session: self.session.clone(),
             session_settings,
             rules: Vec::new(),
+            run_limits: None,
             secrets: Vec::new(),
             run_token: None,
             jobs: Vec::new(),
-            skill_cache: self.skill_cache.clone(),
-            instruction_cache: self.instruction_cache.clone(),
-            settings_env: self.settings_env.clone(),
+            turn_cache: self.turn_cache.clone(),
             lacks_checkpoint: false,
             has_start_hooks: false,
             withheld_prompts: Vec::new(),
@@ -320,6 +314,7 @@ impl SessionRunner {
                 model: ModelCaller { skipped_models: Vec::new(), ..self.model_caller(state) },
             }),
             rules: state.rules().cloned().collect(),
+            run_limits: state.run_limits().cloned(),
             secrets: state.grants.secrets.clone(),
             run_token: process.map(|process| external::run_token(&self.services.hash_key, &process.process)),
             jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
@@ -589,9 +584,7 @@ impl EffectRunner for SessionRunner {
     /// Only the prompt stays, which is what takes long to make again.
     fn on_retire(&mut self) {
         self.tunnel = None;
-        self.instruction_cache = InstructionCache::default();
-        self.settings_env = Arc::default();
-        self.skill_cache = SkillCache::default();
+        self.turn_cache = TurnCache::default();
         self.tool_cache = ToolCache::default();
     }
 }

@@ -19,7 +19,7 @@ use drover_store::{KeyValue, Store};
 use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
 use futures_util::FutureExt;
 
-pub(crate) use self::instructions::InstructionCache;
+use self::instructions::InstructionCache;
 use crate::{blobs::SessionBlobs, env_files::EnvFiles};
 
 /// The scope of the key-value rows that hold the rules of Claude Code which a session has seen.
@@ -38,6 +38,15 @@ const OPENCODE_FILES: [&str; 6] = [
 /// The tools that a child or a schedule's run has only if its role names them.
 pub(crate) const TOP_LEVEL_TOOLS: [&str; 3] = ["schedule", "workflow", "cluster"];
 
+/// What a turn has found of the user's set-up, so that each part is looked for only once.
+#[derive(Clone, Default)]
+pub(crate) struct TurnCache {
+    pub skills: SkillCache,
+    instructions: InstructionCache,
+    /// The `env` of Claude Code's settings, once it has been needed for masking.
+    settings_env: Arc<tokio::sync::OnceCell<drover_protocol::Variables>>,
+}
+
 /// Makes the tools of one effect. It sees one snapshot of the settings from that effect's start to its end.
 #[derive(Clone)]
 pub(crate) struct ToolFactory {
@@ -49,20 +58,17 @@ pub(crate) struct ToolFactory {
     pub session: SessionId,
     /// The session's settings, with the mode that the turn has.
     pub session_settings: SessionCreated,
-    /// What a person has allowed for the session and for the turn.
+    /// The rules that hold besides the policy's: those of approvals, of skills and of the run.
     pub rules: Vec<Rule>,
+    /// The limits of the run that the turn belongs to. Their rules are among `rules`.
+    pub run_limits: Option<drover_protocol::RunLimits>,
     /// The session's secret answers.
     pub secrets: Vec<SecretId>,
     /// The token with which its external agent calls the gateway.
     pub run_token: Option<String>,
     /// Its commands in the background.
     pub jobs: Vec<CommandDetached>,
-    /// The skills that the turn has found.
-    pub skill_cache: SkillCache,
-    /// The files of instructions that it has found.
-    pub instruction_cache: InstructionCache,
-    /// The `env` of Claude Code's settings, once the turn has needed it for masking.
-    pub settings_env: Arc<tokio::sync::OnceCell<drover_protocol::Variables>>,
+    pub turn_cache: TurnCache,
     /// Whether the turn's checkpoint has failed, and no person has allowed it to go on without one.
     pub lacks_checkpoint: bool,
     pub hook_services: Arc<dyn drover_tools::HookServices>,
@@ -130,7 +136,7 @@ impl ToolFactory {
 
     /// The extensions of a probed workspace. Without one, only the user's own.
     pub async fn extension_set(&self, info: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
-        let mut cache = self.skill_cache.clone();
+        let mut cache = self.turn_cache.skills.clone();
         cache.claude_code = self.claude_code_use();
         cache.session = Some(SkillSession {
             id: self.session.clone(),
@@ -173,7 +179,7 @@ impl ToolFactory {
         let mut secrets = self.secrets(workspace).await?;
         let find = async || self.main_extensions().boxed().await.map(|extension_set| extension_set.env.clone());
         // A workspace that has gone, such as a merged worktree, has no settings any more.
-        if let Ok(env) = self.settings_env.get_or_try_init(find).await {
+        if let Ok(env) = self.turn_cache.settings_env.get_or_try_init(find).await {
             secrets.from_settings.clone_from(env);
         }
         Ok(secrets)

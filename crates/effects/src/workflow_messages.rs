@@ -44,8 +44,15 @@ pub fn retry_message(run: &Session, state: &State, seed: Seed) -> Message {
     let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);
     let mut message =
         message_with_timeout("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
-    // The first try's deadline and allowance are not carried over, so the limits count anew.
-    *message.turn_options = TurnOptions { deadline: message.turn_options.deadline, allowance: None, ..first };
+    // The first try's deadline and allowance are not carried over, so the limits count anew. Its `limits` were those of
+    // its parent's run, which may be over.
+    *message.turn_options = TurnOptions {
+        deadline: message.turn_options.deadline,
+        allowance: None,
+        limits: None,
+        used: Default::default(),
+        ..first
+    };
     message
 }
 

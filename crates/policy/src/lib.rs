@@ -26,4 +26,4 @@ pub use hosts::{ConnectionFacts, HostPolicy, HostRefusal, HostVerdict, address_w
 pub use judge::{Action, Judgement, judge, readable_files_filter};
 pub use named_paths::NamedPath;
 pub use policy_context::{PolicyContext, REGISTRY_SETTINGS};
-pub use rule::{check, literal, pattern_of_path};
+pub use rule::{anchored, check, literal, pattern_of_path};

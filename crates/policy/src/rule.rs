@@ -24,12 +24,12 @@ pub fn check(rule: &Rule) -> Result<(), String> {
     let pattern = rule.pattern.as_str();
     let fault = match rule.subject {
         _ if pattern.trim().is_empty() || pattern.len() > MAX_PATTERN_BYTES || pattern.contains(char::is_control) => {
-            format!("a pattern is one line of 1 to {MAX_PATTERN_BYTES} bytes")
+            format!("a pattern must be one line of 1 to {MAX_PATTERN_BYTES} bytes")
         }
         Subject::Command | Subject::Network | Subject::Outside
             if shell::words(pattern).is_none_or(|words| words.is_empty()) =>
         {
-            "a pattern is the plain words of one command; give each part of a pipeline or a list its own rule"
+            "a pattern must be a single command in plain words; give each part of a pipeline or a list its own rule"
                 .to_owned()
         }
         Subject::Read | Subject::Write if glob(pattern).is_none() => "the glob is not valid".to_owned(),
@@ -50,6 +50,19 @@ pub fn literal(path: &Path) -> Option<&str> {
 pub fn pattern_of_path(path: &Path) -> String {
     let path = path.to_string_lossy();
     if is_glob(&path) { globset::escape(&path) } else { path.into_owned() }
+}
+
+/// A copy of a rule about a relative path that means the same files from any folder. `None` for any other rule.
+pub fn anchored(rule: &Rule, cwd: &Path) -> Option<Rule> {
+    let written = rule.pattern.as_str();
+    let is_anchored = written == "~" || ["/", "~/", "**"].iter().any(|start| written.starts_with(start));
+    if is_anchored || !matches!(rule.subject, Subject::Read | Subject::Write) {
+        return None;
+    }
+    let context = PolicyContext { workspace: vec![cwd.to_owned()], ..PolicyContext::default() };
+    let pattern =
+        if is_glob(written) { absolute_glob(rule, &context) } else { pattern_of_path(&context.expand(written)) };
+    Some(Rule { pattern, ..rule.clone() })
 }
 
 fn glob(pattern: &str) -> Option<GlobMatcher> {

@@ -16,7 +16,7 @@ pub const NATIVE: &str = "native";
 /// The `executor` of a call to one of the session's own `tools`. It waits for its [`CallResult`].
 pub const CALLER: &str = "caller";
 
-/// An agent that sessions can use. `GET /agents` gives a page of them.
+/// An agent that sessions can use. `GET /agents` returns a page of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Agent {
@@ -28,9 +28,12 @@ pub struct Agent {
     pub model: Option<String>,
     /// Why it cannot run, and what to do about that.
     pub error: Option<String>,
+    /// Whether Codex or Claude Code has a login of its own. It is looked up only with `?check_login=true`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_in: Option<bool>,
 }
 
-/// The body of `POST /sessions/{id}/calls/{call}/result`, which gives 204. The first result counts.
+/// The body of `POST /sessions/{id}/calls/{call}/result`, which returns 204. The first result counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]
@@ -50,7 +53,7 @@ impl From<Result<String, String>> for CallResult {
     }
 }
 
-/// The agent's list of tasks, whole.
+/// The agent's complete task list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PlanUpdated {
@@ -73,17 +76,17 @@ pub enum TaskStatus {
     Completed,
 }
 
-/// The turn goes on with this process, which is started if it is new.
+/// The turn continues with this process, which is started if it is new.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct AgentAttached {
     /// Identifies one run of the agent's program. Its requests mean nothing to another run.
     pub process: String,
-    /// The incarnation of the executor that holds it.
+    /// The id of the executor process that runs it.
     pub executor: String,
     /// A hash of all that it was started with.
     pub launch_hash: String,
-    /// Whether a sandbox, Drover's or its own, holds its commands.
+    /// Whether its commands run in a sandbox, either Drover's or its own.
     pub sandboxed: bool,
 }
 
@@ -92,7 +95,7 @@ pub struct AgentAttached {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct AgentAsked {
     pub call_id: CallId,
-    /// What its driver needs to word the answer. It has no stable shape.
+    /// What its driver needs to format the answer. It has no stable shape.
     pub request: Value,
     /// What it asks to do. Null if it waits for the result of one of Drover's tools.
     #[serde(rename = "wish")]
@@ -112,7 +115,7 @@ pub enum RequestedAction {
     Read { paths: Vec<String> },
     /// To change these files.
     Change { paths: Vec<String>, diff: String, dismissible: bool },
-    /// To have more access for the rest of the turn. `other` lists what is no plain path.
+    /// To have more access for the rest of the turn. `other` lists the permissions that are not plain paths.
     Permissions { read: Vec<String>, write: Vec<String>, network: bool, other: Vec<String>, reason: Option<String> },
     /// To fetch a URL.
     Fetch { url: String },
@@ -124,12 +127,12 @@ pub enum RequestedAction {
     Answer { request: Request },
 }
 
-/// All that the process has said up to some point is in the events before this one.
+/// Everything that the process has sent up to some point is in the events before this one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
 pub struct AgentSynced {
-    /// The state that its driver needs to go on from there. It has no stable shape.
+    /// The state that its driver needs to continue from there. It has no stable shape.
     #[serde(rename = "memo")]
     pub saved_state: Value,
     /// Whether the process has started up, and can take a message.
@@ -146,7 +149,7 @@ pub struct AgentSynced {
     /// The tokens that this event adds to the session's usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
-    /// Whether it has begun to compact its own context.
+    /// Whether it has started to compact its own context.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub began_compaction: bool,
     /// Whether it has compacted its own context.
@@ -157,7 +160,7 @@ pub struct AgentSynced {
     pub stopped: bool,
 }
 
-/// The process has gone, with all that it started.
+/// The process has ended, along with everything that it started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct AgentEnded {

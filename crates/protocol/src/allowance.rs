@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{CallId, SessionId};
 
-/// A reading of the three counters that `[turn_limits]` bounds.
+/// A reading of the counters that `[turn_limits]` and a run's budget bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
@@ -14,20 +14,25 @@ pub struct TurnCounters {
     pub micro_usd: u64,
     /// The tokens of their calls that have no price, in their whole life.
     pub unpriced_tokens: u64,
+    /// The tokens of all their calls, in their whole life.
+    pub tokens: u64,
     /// The children that have been started in the turn, at any depth.
     pub children: u64,
 }
 
 /// Says whose turn a session's work counts toward, and from where the limits count.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Allowance {
     /// The session at the top of the tree. When any session in the tree reaches a limit, this one asks a person.
     pub session_id: SessionId,
     /// The number of that session's turn.
     pub turn: u32,
-    /// The counters when that turn began, or when a person last let it go on.
+    /// The counters when that turn started, or when a person last let it continue.
     pub from: TurnCounters,
+    /// The budget of that turn's run, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_budget: Option<crate::RunBudget>,
 }
 
 /// A session has reached a limit, and waits for `turn.released`. Both it and the top of its tree log this.
@@ -36,18 +41,21 @@ pub struct Allowance {
 pub struct TurnHeld {
     /// The session that waits.
     pub session_id: SessionId,
-    /// The tool call that would start one child too many. If it is absent, what waits is a model call.
+    /// The tool call that would exceed the limit on children. If it is absent, a model call is waiting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_id: Option<CallId>,
     /// The allowance that has run out.
     pub allowance: Allowance,
-    /// The counters from which the limits will count if a person lets the turn go on.
+    /// The counters from which the limits will count if a person lets the turn continue.
     pub next: TurnCounters,
     /// Which limit it is, in words.
     pub reason: String,
+    /// Whether it is a limit of the run. Nobody is asked about one of those: the turn fails, and so do those above it.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub ends_run: bool,
 }
 
-/// A person has let the turn go on. All the sessions that were held continue, with a new allowance.
+/// A person has let the turn continue. All the sessions that were held continue, with a new allowance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct TurnReleased {

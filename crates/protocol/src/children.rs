@@ -57,6 +57,15 @@ pub struct ChildAnswered {
     /// waits for it to come back.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub answered_providers: Vec<String>,
+    /// In a run with limits: the steps of that turn, with those of its own children.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub steps: u32,
+    /// In a run with limits: what was denied in that turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<crate::Denial>,
+    /// The limit of the run that has ended that turn, in words. It ends this session's turn too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached_limit: Option<String>,
 }
 
 /// The child is told to end the turn that has this message.

@@ -36,12 +36,16 @@ mod mode;
 mod outbox;
 mod policy;
 mod policy_events;
+mod providers;
 mod reply;
+mod run_limits;
 mod schedule;
 mod schedule_events;
 mod server;
 mod session;
 mod session_events;
+mod session_state;
+mod settings_entry;
 mod skills;
 mod time;
 mod turn;
@@ -87,7 +91,9 @@ pub use policy::{
     Explanation, Finding, Policy, PolicyChanged, PolicyCheck, Project, ProjectQuery, Rule, Subject, Trust, Verdict,
 };
 pub use policy_events::{ChangedCall, PolicyDecided};
+pub use providers::{ModelPrice, ProviderInfo, ProviderPatch, ProviderRemoval, ProviderTest};
 pub use reply::{Page, Problem};
+pub use run_limits::{Denial, RunBudget, RunLimits, RunUsage};
 pub use schedule::*;
 pub use schedule_events::*;
 pub use server::{
@@ -95,6 +101,8 @@ pub use server::{
 };
 pub use session::{Effort, ExportFormat, NewSession, Session, SessionPatch, SessionQuery, Status};
 pub use session_events::{SessionCreated, SessionImported, SessionUpdated, TitleRequested, TitleSet, TitleSource};
+pub use session_state::SessionState;
+pub use settings_entry::{EntryPatch, SettingsEntry};
 pub use skills::{
     Authority, LoadedSkill, NewSkills, PlaceQuery, RootCatalog, ShownRoot, Skill, SkillFile, SkillList, SkillPackage,
     SkillsRequested, SkillsUpdated, SlashCommand,

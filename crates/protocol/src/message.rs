@@ -12,7 +12,7 @@ use crate::{
     Allowance, BlobId, CallId, MessageExpansion, MessageId, Mode, Reviewer, SecretId, SessionId, Timestamp, Variables,
 };
 
-/// The body of `POST /sessions/{id}/messages`, which gives 202 and [`Accepted`]. It starts a turn, or steers the one
+/// The body of `POST /sessions/{id}/messages`, which returns 202 and [`Accepted`]. It starts a turn, or steers the one
 /// that is running.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
@@ -50,6 +50,9 @@ pub struct NewMessage {
     /// The turn fails if it has not ended this long from now.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub timeout_seconds: Option<u32>,
+    /// Rules and limits for the work that this message leads to. With them it never steers a turn, but waits for its own.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub limits: Option<crate::RunLimits>,
 }
 
 impl NewMessage {
@@ -78,7 +81,7 @@ impl Image {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Accepted {
     pub id: MessageId,
-    /// Follow the session's events after this `seq` to see the message and all that comes of it.
+    /// Follow the session's events after this `seq` to see the message and its results.
     pub after: u64,
 }
 
@@ -119,7 +122,7 @@ pub struct Message {
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
-    /// Why this reply cannot be the turn's answer, if it cannot. The model is asked to go on.
+    /// Why this reply cannot be the turn's answer, if it cannot. The model is asked to continue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<ReplyFault>,
 }
@@ -217,7 +220,7 @@ pub struct ToolCall {
     pub by_agent: bool,
 }
 
-/// An image or a long output. `GET /sessions/{id}/blobs/{blob}` gives its bytes.
+/// An image or a long output. `GET /sessions/{id}/blobs/{blob}` returns its bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Attachment {
@@ -288,7 +291,7 @@ pub struct TurnOptions {
     /// When the turn fails, if it has not ended.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub deadline: Option<Timestamp>,
-    /// The widest mode that the turn can have.
+    /// The most permissive mode that the turn can have.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[serde(rename = "ceiling")]
     pub max_mode: Option<Mode>,
@@ -298,4 +301,10 @@ pub struct TurnOptions {
     /// The providers and aliases that have answered the sender. If one of them is down, the turn waits for it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub answered_providers: Vec<String>,
+    /// The rules and limits of the run that the turn belongs to.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub limits: Option<crate::RunLimits>,
+    /// What that run has used before the turn.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub used: crate::RunUsage,
 }

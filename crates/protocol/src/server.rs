@@ -32,6 +32,9 @@ pub struct ServerStatus {
     /// The mode of sessions that name none.
     pub mode: Mode,
     pub started_at: Timestamp,
+    /// The agent of sessions that name none, if `agent.default` in the settings names an external one.
+    #[serde(default)]
+    pub agent: Option<String>,
     /// The default model, if there is one.
     pub model: Option<String>,
     /// If the settings name no model: how this one was chosen, or why there is none.
@@ -66,8 +69,8 @@ pub struct ProviderStatus {
     pub missing_keys: Vec<String>,
 }
 
-/// The errors and notes about one section of `config.toml`. `GET /settings` gives the file's values, and
-/// `PATCH /settings` takes a JSON merge patch for them.
+/// The errors and notes about one section of `config.toml`. `GET /settings` returns the file's values, and `PATCH
+/// /settings` takes a JSON merge patch for them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SectionHealth {
@@ -80,7 +83,7 @@ pub struct SectionHealth {
     pub notes: Vec<String>,
 }
 
-/// One of the servers that share a store. `GET /nodes` gives a page of them, which with SQLite is empty.
+/// One of the servers that share a store. `GET /nodes` returns a page of them, which with SQLite is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Node {
@@ -112,7 +115,7 @@ pub enum NodeStatus {
     Stopped,
     /// It has not renewed its lease in time, as after a crash or a lost connection.
     Lost,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -124,8 +127,8 @@ impl std::fmt::Display for NodeStatus {
     }
 }
 
-/// A command that is running, or something that one left behind. `GET /processes` gives a page of them.
-/// `DELETE /processes/{id}` ends one with all its descendants (204), and takes a unique prefix of the id.
+/// A command that is running, or something that one left behind. `GET /processes` returns a page of them. `DELETE
+/// /processes/{id}` ends one with all its descendants (204), and takes a unique prefix of the id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Process {
@@ -142,7 +145,8 @@ pub struct Process {
     pub left_behind: bool,
 }
 
-/// The body of `POST /shutdown`, which gives a page of the processes that go on running (or with `all`, that were ended).
+/// The body of `POST /shutdown`, which returns a page of the processes that go on running (or with `all`, that were
+/// ended).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]

@@ -15,7 +15,7 @@ use crate::{Allowance, Attachment, CallId, Folder, Timestamp, Usage};
 pub struct TurnStarted {
     /// From 1.
     pub turn: u32,
-    /// The command that is all that it runs, if no agent works in it.
+    /// The command that the turn runs instead of an agent, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_runs: Option<crate::WorktreeCommand>,
 }
@@ -38,10 +38,10 @@ pub struct TurnPrepared {
     /// Those of the tools that are not Drover's own. Left out if unchanged since the turn before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declarations: Option<Vec<Declaration>>,
-    /// Whether `Stop` hooks must run before the turn may end. `stop.checked` gives their result.
+    /// Whether `Stop` hooks must run before the turn may end. `stop.checked` returns their result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_stop: bool,
-    /// The other events of the session's life for which it has hooks. `hooks.ran` gives their results.
+    /// The other events of the session's life for which it has hooks. `hooks.ran` returns their results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hook_events: Vec<String>,
     /// The counts from which the turn's limits are measured. Only a session with no parent has them here: a child gets
@@ -73,11 +73,12 @@ impl Declaration {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct StopChecked {
-    /// Why it must go on, if it must. The model is told.
+    /// Why it must continue, if it must. The model is told.
     pub objection: Option<String>,
 }
 
-/// The turn ends as soon as its commands have. `POST /sessions/{id}/interrupt` causes it, and gives 202 and the session.
+/// The turn ends as soon as its commands have. `POST /sessions/{id}/interrupt` causes it, and returns 202 and the
+/// session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct TurnStopping {
@@ -96,7 +97,10 @@ pub struct TurnFinished {
     pub usage: Usage,
     /// From the turn's start, waiting included.
     pub duration_ms: u64,
-    /// The command that is all that it runs, if no agent works in it.
+    /// In a run with limits: what was denied to the agent and to its children.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<crate::Denial>,
+    /// The command that the turn runs instead of an agent, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_runs: Option<crate::WorktreeCommand>,
 }
@@ -110,7 +114,7 @@ pub enum TurnOutcome {
     Failed,
 }
 
-/// A model call begins. `message.added`, `history.compacted` or `step.failed` ends it.
+/// A model call starts. `message.added`, `history.compacted` or `step.failed` ends it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct StepStarted {
@@ -221,7 +225,7 @@ pub enum StepFault {
     RateLimit,
     /// The prompt does not fit the model's context.
     Overflow,
-    /// A budget is spent, or the turn is at a limit. An interaction asks whether to go on.
+    /// A budget is spent, or the turn is at a limit. An interaction asks whether to continue.
     Budget,
     /// The model or a content filter refused. No call in the reply is run.
     Refused,
@@ -271,7 +275,7 @@ pub struct ToolFinished {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct FileVersion {
-    /// With links resolved. Elsewhere than on the server's own machine it begins with `ENVIRONMENT:`.
+    /// With links resolved. Elsewhere than on the server's own machine it starts with `ENVIRONMENT:`.
     pub path: String,
     /// SHA-256, in hexadecimal.
     pub digest: String,
@@ -295,13 +299,13 @@ impl std::fmt::Display for ToolOutcome {
     }
 }
 
-/// The body of `POST /sessions/{id}/compact`, which gives 202 and the session. `history.compacted` follows, or a
+/// The body of `POST /sessions/{id}/compact`, which returns 202 and the session. `history.compacted` follows, or a
 /// `step.failed` without `retry_at`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]
 pub struct Compaction {
-    /// What the summary should take most care over.
+    /// What the summary should focus on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub focus: Option<String>,
 }
@@ -362,7 +366,7 @@ pub struct HistoryElided {
     pub calls: Vec<CallId>,
 }
 
-/// Something that the user should know, though the turn goes on.
+/// Something that the user should know, though the turn continues.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Warning {

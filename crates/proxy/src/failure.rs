@@ -31,7 +31,7 @@ impl ConnectionFailure {
                 let source = rule.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
                 format!("the rule `{rule}`{source} denies it, and only the user can remove that rule")
             }
-            HostRefusal::Declined => format!("a person said no for this turn; {}", remedy(host)),
+            HostRefusal::Declined => format!("its approval was denied for this turn; {}", remedy(host)),
             HostRefusal::ReadOnly => format!("a read-only session does not ask about hosts; {}", remedy(host)),
             HostRefusal::BrowserUpdates => "a browser calls it by itself, and works without it".to_owned(),
             HostRefusal::Private => format!("its address is private; {}", remedy(host)),

@@ -39,7 +39,7 @@ impl Outbox {
     /// The fallback is delivered only if the child is deleted or cannot be replayed, so no sender waits for ever. The
     /// child's real answer has the same key, and replaces it.
     pub fn send_message(&mut self, sender: &SessionId, sent: &MessageSent) {
-        let why = "its session has been deleted, or set aside";
+        let why = "its session was deleted, or its log cannot be replayed";
         let fallback = answer_without_usage(&sent.to, &sent.message.id, TurnOutcome::Failed, why);
         self.outbox_messages
             .push(OutboxMessage { fallback_for: Some(sent.to.clone()), ..answer_message(sender, fallback) });
@@ -72,6 +72,9 @@ pub(crate) fn answer_without_usage(
         is_repeat: false,
         unmetered_tokens: 0,
         answered_providers: Vec::new(),
+        steps: 0,
+        denied: Vec::new(),
+        reached_limit: None,
     }
 }
 

@@ -9,10 +9,12 @@ import { useLookAgain } from "../changes/queries";
 import { nameOf } from "../changes/state";
 import { titleOf } from "../format";
 import { go } from "../router";
-import { SetUp } from "../settings/SetUp";
+import { needsSetUp, SetUp } from "../settings/SetUp";
+import { reveal } from "../ui/Code";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
 import { Empty, Loaded, Notice, Page, Scroll, Time } from "../ui/Page";
+import { bodyInBrief } from "./brief";
 import { ForgeProblems, useForgeProblems } from "./ForgeProblems";
 import { InteractionCard } from "./InteractionCard";
 import { useSelection } from "./selection";
@@ -109,7 +111,7 @@ function Queue({ items, selected }: { items: Item[]; selected?: string }) {
         <li key={id}>
           <a href={`#/inbox/${id}`} aria-current={id === selected}>
             <span class="spread">
-              <span class="name clip">{change ? nameOf(change) : interaction.title}</span>
+              <span class="name clip">{change ? nameOf(change) : reveal(interaction.title)}</span>
               <span class="muted small">
                 <Time at={change ? change.updated_at : interaction.created_at} />
               </span>
@@ -117,9 +119,9 @@ function Queue({ items, selected }: { items: Item[]; selected?: string }) {
             {change ? (
               <ChangeLine change={change} />
             ) : (
-              <span class="muted small clip">{interaction.body || interaction.kind}</span>
+              <span class="muted small clip">{reveal(bodyInBrief(interaction)) || interaction.kind}</span>
             )}
-            {interaction?.session_title && <span class="muted small clip">{interaction.session_title}</span>}
+            {interaction?.session_title && <span class="muted small clip">{interaction.session_title}{interaction.ancestors?.length ? " (a child)" : ""}</span>}
           </a>
         </li>
       ))}
@@ -156,14 +158,14 @@ function Clear({ hasProblems }: { hasProblems: boolean }) {
   const status = useQuery<Schemas["ServerStatus"]>("/status", ["turn"]);
   return (
     <Loaded query={status}>
-      {({ model, running }) =>
-        isOwner && !model ? (
+      {(server) =>
+        isOwner && needsSetUp(server) ? (
           <SetUp />
         ) : (
           <Empty icon="inbox" title={`Nothing ${hasProblems ? "else " : ""}is waiting for you`}>
             <p>
               Approvals, questions and finished changes from every session arrive here.
-              {running > 0 && ` ${running} running now.`}
+              {server.running > 0 && ` ${server.running} running now.`}
             </p>
             {isOwner && (
               <p>

@@ -10,7 +10,7 @@ export const MODES: Record<Schemas["Mode"], string> = {
   full: "Full: no sandbox, never asks",
 };
 
-export function ModelField(binding: { value?: string; onEdit?: (value: string) => void }) {
+export function ModelField(binding: { value?: string; defaultValue?: string; onEdit?: (value: string) => void }) {
   const models = useList<Schemas["ModelInfo"]>("/models").data;
   return (
     <Field
@@ -45,10 +45,11 @@ function ownFolders(sessions: Session[]) {
 }
 
 /** Where and how a session works, for whatever starts one. */
-export function SessionFields() {
+export function SessionFields({ initial = {} }: { initial?: Partial<Schemas["NewSession"]> }) {
+  const environment = initial.environment ?? "local";
   const folders = ownFolders(useQuery<Page<Session>>("/sessions?limit=50&parent_id=none").data?.items ?? []);
   const environments = useList<Schemas["Environment"]>("/environments").data?.map(({ id }) => id);
-  const mode = useQuery<Schemas["ServerStatus"]>("/status").data?.mode;
+  const { mode, agent } = useQuery<Schemas["ServerStatus"]>("/status").data ?? {};
   return (
     <>
       <Field
@@ -56,14 +57,14 @@ export function SessionFields() {
         name="cwd"
         required
         placeholder="/path/to/project"
-        defaultValue={folders[0]}
+        defaultValue={initial.cwd ?? folders[0]}
         suggestions={folders}
       />
       <div class="pairs">
-        <AgentField />
-        <ModelField />
-        <Select label="Environment" name="environment" value="local" options={environments ?? ["local"]} />
-        <Select label="Mode" name="mode" options={{ "": `The default${mode ? ` (${mode})` : ""}`, ...MODES }} />
+        <AgentField value={initial.agent ?? agent ?? undefined} />
+        <ModelField defaultValue={initial.model ?? undefined} />
+        <Select label="Environment" name="environment" value={environment} options={[...new Set([environment, ...(environments ?? [])])]} />
+        <Select label="Mode" name="mode" value={initial.mode ?? ""} options={{ "": `The default${mode ? ` (${mode})` : ""}`, ...MODES }} />
       </div>
     </>
   );

@@ -1,8 +1,10 @@
 import { useState } from "preact/hooks";
-import { get } from "../api/client";
+import { post, send } from "../api/client";
 import { addEntry } from "../api/settings";
 import type { Schemas } from "../api/types";
-import { Field, Form, Select, type Values } from "../ui/Form";
+import { readDraft, writeDraft } from "../ui/drafts";
+import { useEdits } from "../ui/edits";
+import { Check, Field, Form, Select, type Values } from "../ui/Form";
 
 /** A cloud's `url` is a pattern, whose words in capitals the user must replace. */
 type Preset = { title: string; api: string; url: string; isCloud?: boolean; keyCommand?: string };
@@ -56,7 +58,7 @@ const PRESETS = {
     isCloud: true,
   },
   ollama: { title: "Ollama", api: "chat", url: "http://127.0.0.1:11434/v1" },
-  custom: { title: "Another endpoint", api: "chat", url: "" },
+  custom: { title: "Another provider", api: "chat", url: "" },
 } satisfies Record<string, Preset>;
 const TITLES = Object.fromEntries(Object.entries(PRESETS).map(([name, { title }]) => [name, title]));
 const CLOUD_ADDRESS = {
@@ -70,20 +72,32 @@ const DIALECTS = {
   gemini: "Gemini",
 };
 
-export type Trial = { models: string[]; error?: string };
+export type Trial = Schemas["ProviderTest"];
 
-/** Asking for its list of models is the one way to try a provider's address and key that costs nothing. */
-export async function tryProvider(name: string): Promise<Trial> {
-  const { items, errors } = await get<Schemas["Catalog"]>("/models");
-  return {
-    models: items.map(({ id }) => id).filter((id) => id.startsWith(`${name}/`)),
-    error: errors.find((error) => error.includes(`"${name}"`) || error.includes(` of ${name}:`)),
-  };
-}
+export const providerPath = (name: string) => `/providers/${encodeURIComponent(name)}`;
 
-/** `onSaved` is told the provider's name, and those of the secrets that were stored for it. */
-export function ProviderForm({ onSaved }: { onSaved: (name: string, secrets: string[]) => unknown }) {
-  const [preset, setPreset] = useState<keyof typeof PRESETS>("anthropic");
+/** Tests a provider's address and keys now, by asking for its list of models. */
+export const tryProvider = (name: string) => post<Trial>(`${providerPath(name)}/test`);
+
+const splitCommand = (command?: string) => command?.trim().split(/\s+/);
+
+type ProviderFormProps = {
+  /** It is told the provider's name, and those of the secrets that were stored for it. */
+  onSaved: (name: string, secrets: string[]) => unknown;
+  /** The draft that keeps the fields over a reload, apart from any that may hold a secret. */
+  draft?: string;
+};
+
+export function ProviderForm({ onSaved, draft }: ProviderFormProps) {
+  const [preset, setPreset] = useState(() => {
+    const kept = draft && readDraft(draft).preset;
+    return (kept && Object.hasOwn(PRESETS, kept) ? kept : "anthropic") as keyof typeof PRESETS;
+  });
+  const forget = (field: string) => draft && writeDraft(draft, { ...readDraft(draft), [field]: undefined });
+  function pick(value: string) {
+    if (draft) writeDraft(draft, { preset: value });
+    setPreset(value as typeof preset);
+  }
   const chosen: Preset = PRESETS[preset];
   async function save({ name = "", api, base_url, key, command }: Values) {
     // The key goes to the secret store, so that the settings file holds only its name.
@@ -93,24 +107,25 @@ export function ProviderForm({ onSaved }: { onSaved: (name: string, secrets: str
       api,
       base_url,
       api_key_secret: key && secret,
-      api_key_command: key ? undefined : command?.trim().split(/\s+/),
+      api_key_command: key ? undefined : splitCommand(command),
     };
     const added = await addEntry("providers", name, entry, key ? { [secret]: key } : undefined);
     await onSaved(name, added.secrets);
   }
   return (
-    <Form submit="Connect" onSubmit={save}>
-      <Select label="Provider" options={TITLES} onPick={(value) => setPreset(value as typeof preset)} />
+    <Form submit="Connect" draft={draft} onSubmit={save}>
+      <Select label="Provider" options={TITLES} value={preset} onPick={pick} />
       <div key={preset} class="stack">
         <div class="pairs">
           <Field label="Name" name="name" defaultValue={preset} required />
-          <Select label="Dialect" name="api" options={DIALECTS} value={chosen.api} />
+          <Select label="API" name="api" options={DIALECTS} value={chosen.api} />
         </div>
         <Field
           label="Address"
           name="base_url"
           type="url"
           defaultValue={chosen.url}
+          onEdit={(address) => /[?@]/.test(address) && forget("base_url")}
           required
           {...(chosen.isCloud ? CLOUD_ADDRESS : {})}
         />
@@ -127,9 +142,51 @@ export function ProviderForm({ onSaved }: { onSaved: (name: string, secrets: str
           label="Key command"
           name="command"
           defaultValue={chosen.keyCommand}
+          onEdit={() => forget("command")}
           hint="With no API key, the server runs this to get an access token."
         />
       )}
+    </Form>
+  );
+}
+
+export function ProviderEditForm({ provider, onSaved }: { provider: Schemas["ProviderInfo"]; onSaved: () => unknown }) {
+  const { bind, save } = useEdits({
+    api: provider.api ?? "",
+    base_url: provider.base_url ?? "",
+    key: "",
+    variable: "",
+    command: "",
+    dropsKey: false as boolean,
+  });
+  const submit = () =>
+    save(async ({ api, base_url, key, variable, command, dropsKey }) => {
+      if ([key, variable, command, dropsKey].filter(Boolean).length > 1)
+        throw new Error("Fill in only one of the fields for the key.");
+      const noKey = dropsKey && { api_key_env: null, api_key_secret: null, api_key_command: null };
+      const entry = { api, base_url, api_key_env: variable, api_key_command: splitCommand(command), ...noKey };
+      await send("PATCH", providerPath(provider.name), { entry, key });
+      await onSaved();
+    });
+  const sources = provider.key_sources.join(", ");
+  return (
+    <Form submit="Save" onSubmit={submit}>
+      <Select label="API" options={provider.api ? DIALECTS : { "": "Unchanged", ...DIALECTS }} {...bind("api")} />
+      <Field label="Address" type="url" required={Boolean(provider.base_url)} {...bind("base_url")} />
+      <Field
+        label="New API key"
+        type="password"
+        hint={sources ? `Leave it empty to keep the key from ${sources}.` : "It has no key now."}
+        {...bind("key")}
+      />
+      <details class="more">
+        <summary>Other ways to give a key</summary>
+        <div class="stack">
+          <Field label="Key variable" hint="An environment variable of the server." {...bind("variable")} />
+          <Field label="Key command" hint="The server runs it to get a key." {...bind("command")} />
+          {sources && <Check label="Remove the key that I have given it" {...bind("dropsKey")} />}
+        </div>
+      </details>
     </Form>
   );
 }

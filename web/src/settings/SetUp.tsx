@@ -1,80 +1,186 @@
-import { useState } from "preact/hooks";
+// The first minute: choosing what sessions work with, while the server has no model and no default agent.
+
+import { useEffect, useState } from "preact/hooks";
 import { remove } from "../api/client";
 import { useQuery } from "../api/query";
 import { patchSettings } from "../api/settings";
-import { plural } from "../format";
+import type { Page as PageOf, Schemas } from "../api/types";
+import { messageOf, plural } from "../format";
 import { go } from "../router";
 import { Action } from "../ui/Action";
+import { useDraft, writeDraft, type Draft } from "../ui/drafts";
 import { Field, Form, type Values } from "../ui/Form";
-import { Notice } from "../ui/Page";
+import { Loading, Notice, Page, Row } from "../ui/Page";
 import { ProviderForm, tryProvider, type Trial } from "./ProviderForm";
 
-/** `addedSecrets` is set only for a provider that this set-up has added. */
-type Connection = Trial & { name: string; addedSecrets?: string[] };
+/**
+ * The draft that says how far the set-up has come, so that a reload returns there. `provider` is the one whose model
+ * is being chosen. `addedSecrets` is set only if this set-up has added it, and has the names of its secrets.
+ */
+const PROGRESS = "set-up";
+const AGENTS: Record<string, { title: string; login: string } | undefined> = {
+  codex: { title: "Codex", login: "codex login" },
+  claude: { title: "Claude Code", login: "claude auth login" },
+};
+
+type Status = Schemas["ServerStatus"];
+
+export const needsSetUp = ({ model, agent }: Status) => !model && !agent;
+
+async function finish(settings: object) {
+  await patchSettings(settings);
+  writeDraft(PROGRESS, {});
+  go("/sessions/new");
+}
+
+/** Adding never replaces, so what was added is taken back, to be added again with another key or address. */
+async function goBack({ provider = "", addedSecrets }: Draft) {
+  if (addedSecrets !== undefined) await patchSettings({ providers: { [provider]: null } });
+  for (const secret of addedSecrets?.split(" ").filter(Boolean) ?? [])
+    await remove(`/secrets/${encodeURIComponent(secret)}`);
+  writeDraft(PROGRESS, {});
+}
 
 export function SetUp() {
-  const [trial, setTrial] = useState<Connection>();
-  const existing = Object.keys(useQuery<{ providers?: object }>("/settings").data?.providers ?? {});
-  const connect = async (name: string, addedSecrets?: string[]) =>
-    setTrial({ name, addedSecrets, ...(await tryProvider(name)) });
-
-  /** Adding never replaces, so what was added is taken back, to be added again with another key or address. */
-  async function back({ name, addedSecrets }: Connection) {
-    if (addedSecrets) await patchSettings({ providers: { [name]: null } });
-    for (const secret of addedSecrets ?? []) await remove(`/secrets/${encodeURIComponent(secret)}`);
-    setTrial(undefined);
-  }
-  const finish = ({ model }: Values) => patchSettings({ model }).then(() => go("/sessions/new"));
+  const progress = useDraft(PROGRESS);
+  const settings = useQuery<{ providers?: object }>("/settings").data;
+  const existing = Object.keys(settings?.providers ?? {});
+  // The provider may have been removed elsewhere since.
+  const provider = existing.find((name) => name === progress.provider);
+  if (progress.provider && !settings) return <Loading />;
   return (
     <div class="set-up stack">
-      <p class="muted small">Step {trial ? 2 : 1} of 2</p>
-      <h2 class="headline">{trial ? "Choose the default model" : "Connect a model provider"}</h2>
+      <p class="muted small">Step {provider ? 2 : 1} of 2</p>
+      <h2 class="headline">{provider ? "Choose the default model" : "Connect a model"}</h2>
       <p class="muted">
-        {trial
-          ? "Any session can use another."
-          : "Agents need a model to think with. You can add more providers later."}
+        {provider
+          ? "You can choose another model for any session."
+          : "Drover has found no API key and no local model server. You can change your choice later."}
       </p>
-      <div class="card" hidden={Boolean(trial)}>
-        <ProviderForm onSaved={connect} />
+      {!provider && <Found providers={existing} />}
+      <div class="card stack" hidden={Boolean(provider)}>
+        <h3>Use an API key or a local server</h3>
+        <ProviderForm
+          draft="set-up.provider"
+          onSaved={(name, secrets) => writeDraft(PROGRESS, { provider: name, addedSecrets: secrets.join(" ") })}
+        />
       </div>
-      {!trial && existing.length > 0 && (
-        <div class="card actions">
-          {existing.map((name) => (
-            <Action key={name} run={() => connect(name)}>
-              Continue with {name}
-            </Action>
-          ))}
-        </div>
-      )}
-      {trial && (
-        <div class="card">
-          <Form
-            submit="Finish"
-            onSubmit={finish}
-            also={
-              <Action class="quiet" run={() => back(trial)}>
-                Back
-              </Action>
-            }
-          >
-            {trial.error ? (
-              <Notice tone="warn">{trial.error}</Notice>
-            ) : (
-              <Notice tone="good">
-                {trial.name} offers {plural(trial.models.length, "model")}.
-              </Notice>
-            )}
-            <Field
-              label="Model"
-              name="model"
-              defaultValue={trial.models.length === 1 ? trial.models[0] : `${trial.name}/`}
-              suggestions={trial.models}
-              pattern=".+/.+"
-              required
-            />
-          </Form>
-        </div>
-      )}
+      {provider && <ModelChoice key={provider} provider={provider} onBack={() => goBack(progress)} />}
     </div>
+  );
+}
+
+/** What the server's machine has already: Codex, Claude Code, and providers that lack only a default model. */
+function Found({ providers }: { providers: string[] }) {
+  const listed = useQuery<PageOf<Schemas["Agent"]>>("/agents?check_login=true").data?.items ?? [];
+  // An agent with a `model` works through Drover, and not under its login.
+  const agents = listed.filter(({ signed_in, model }) => typeof signed_in === "boolean" && !model);
+  if (agents.length + providers.length === 0) return null;
+  return (
+    <div class="card stack">
+      <h3>Already on this machine</h3>
+      <ul class="rows">
+        {agents.map(({ name, kind, signed_in }) => (
+          <Row
+            key={name}
+            title={AGENTS[kind]?.title}
+            detail={signed_in ? "Signed in. It needs no API key." : <SignInHint kind={kind} />}
+          >
+            {signed_in ? (
+              <Action class="primary" run={() => finish({ agent: { default: name } })}>
+                Use {name}
+              </Action>
+            ) : (
+              <Action label={`Check ${name} again`} run={() => Promise.resolve()}>
+                Check again
+              </Action>
+            )}
+          </Row>
+        ))}
+        {providers.map((name) => (
+          <Row key={`provider ${name}`} title={name} detail="A provider with no default model yet.">
+            <Action run={() => Promise.resolve(writeDraft(PROGRESS, { provider: name }))}>Continue with {name}</Action>
+          </Row>
+        ))}
+      </ul>
+    </div>
+  );
+}
+
+function SignInHint({ kind }: { kind: string }) {
+  return (
+    <>
+      Not signed in. Run <code>{AGENTS[kind]?.login}</code> in a terminal.
+    </>
+  );
+}
+
+function ModelChoice({ provider, onBack }: { provider: string; onBack: () => Promise<unknown> }) {
+  const [trial, setTrial] = useState<Trial>();
+  useEffect(() => {
+    tryProvider(provider).then(setTrial, (error: unknown) => setTrial({ models: [], error: messageOf(error) }));
+  }, []);
+  if (!trial) return <Loading />;
+  const problem = trial.error ?? trial.untested;
+  return (
+    <div class="card">
+      <Form
+        submit="Finish"
+        draft={`set-up.model.${provider}`}
+        onSubmit={({ model }: Values) => finish({ model })}
+        also={
+          <Action class="quiet" run={onBack}>
+            Back
+          </Action>
+        }
+      >
+        <Notice tone={problem ? "warn" : "good"}>
+          {problem ?? `${provider} works, and offers ${plural(trial.models.length, "model")}.`}
+        </Notice>
+        <Field
+          label="Model"
+          name="model"
+          defaultValue={trial.models.length === 1 ? trial.models[0] : `${provider}/`}
+          suggestions={trial.models}
+          pattern=".+/.+"
+          required
+        />
+      </Form>
+    </div>
+  );
+}
+
+/** The set-up at an address of its own, since the inbox shows it only while nothing waits there. */
+export function SetUpPage() {
+  const status = useQuery<Status>("/status").data;
+  return (
+    <Page title="Set-up">
+      {status && !needsSetUp(status) ? (
+        <Notice tone="good">
+          New sessions use {status.agent ?? status.model}. <a href="#/sessions/new">Start a session</a>
+        </Notice>
+      ) : (
+        <SetUp />
+      )}
+    </Page>
+  );
+}
+
+/** Says, before a task is typed, that a session with the defaults would have no model to work with. */
+export function NoModelNotice() {
+  const status = useQuery<Status>("/status").data;
+  if (!status || status.agent) return null;
+  if (!status.model)
+    return (
+      <Notice tone="warn">
+        No model is connected yet. <a href="#/set-up">Connect a model</a>
+      </Notice>
+    );
+  const error = status.providers.find(({ name }) => status.model?.startsWith(`${name}/`))?.error;
+  if (!error) return null;
+  return (
+    <Notice tone="warn">
+      The default model cannot be used: {error}. <a href="#/settings/providers">Open the providers</a>
+    </Notice>
   );
 }

@@ -12,6 +12,9 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(
+    after_help = "Examples:\n  drover attach           Watch this folder's latest session\n  drover attach 3f9c2a71  Watch the session with this id"
+)]
 pub struct Attach {
     #[command(flatten)]
     which: SessionChoice,
@@ -24,18 +27,20 @@ impl Attach {
         let client = connect::client().await?;
         let session = self.which.session(&client).await?;
         if let Some(error) = &session.error {
-            anyhow::bail!("the session is set aside ({error}); it can be exported or deleted");
+            anyhow::bail!(
+                "the session cannot be opened ({error}); you can still export or delete it with `drover sessions`"
+            );
         }
         if session.turns == 0 {
             return Err(usage_error(format!(
-                "the session has had no turn; start one with `drover run --session {}`",
+                "the session has no task yet; give it one with `drover run --session {}`",
                 session.id
             )));
         }
         if session.rewound {
             let id = screen::short_id(session.id.as_str());
             return Err(usage_error(format!(
-                "its latest turn has been rewound; `drover chat --session {id}` shows what stands"
+                "the session's latest turn has been rewound; to see what is left, run `drover chat --session {id}`"
             )));
         }
         self.watch.follow_turn(&client, Followed::latest_turn(session), crate::watch::ctrl_c_signals()?).await

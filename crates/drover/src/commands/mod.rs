@@ -2,12 +2,17 @@
 
 mod agents;
 mod attach;
+mod bots;
+mod budgets;
 mod changes;
 mod devices;
 mod diff;
 mod doctor;
+mod entries;
 mod env;
 mod executor;
+mod forges;
+mod help;
 mod inbox;
 mod keys;
 mod mcp;
@@ -16,7 +21,9 @@ mod models;
 mod notify;
 mod plugins;
 mod policy;
+mod prices;
 mod processes;
+mod providers;
 mod run;
 mod schedule;
 mod secrets;
@@ -30,10 +37,13 @@ mod undo;
 mod usage;
 mod workflow;
 
-use std::io::{self, Write};
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{exit::Exit, flags::folders::SessionChoice, screen::Format};
@@ -46,118 +56,147 @@ pub struct Arguments {
     pub command: Command,
 }
 
+impl Arguments {
+    /// Parses the command line. It exits after it has printed the help or an error.
+    pub fn from_words(words: Vec<OsString>) -> Self {
+        let matches = help::with_groups(Self::command()).get_matches_from(words);
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Chat with an agent (the default)
+    /// Chat with an agent in the terminal (the default command)
     Chat(crate::tui::ChatCommand),
     /// Give an agent a task, and watch it work
     Run(Box<run::Run>),
-    /// Watch a session's latest turn; Ctrl-C leaves it running
+    /// Watch a running session; Ctrl-C stops only the watching
     Attach(attach::Attach),
     /// List, search, change, export and delete sessions
     Sessions(sessions::Sessions),
-    /// List what waits for a person, or show one item whole
+    /// List the approvals, questions and changes that are waiting for you
     Inbox(inbox::Inbox),
     /// Allow what an agent asks to do
     Allow(inbox::Allow),
-    /// Refuse what an agent asks to do; its turn goes on
+    /// Deny what an agent asks to do; it continues without that
     Deny(inbox::Deny),
     /// Answer a question, or fill in a form
     Answer(inbox::AnswerCommand),
-    /// Have a task or a workflow run later, again and again, or on a webhook
+    /// Run a task or a workflow later, repeatedly, or on a webhook
     #[command(visible_alias = "schedules")]
     Schedule(schedule::Schedules),
-    /// Check, run and follow workflows
+    /// List, check and run workflows, which are tasks in several steps
     #[command(subcommand, visible_alias = "workflows")]
     Workflow(workflow::Workflows),
     /// Show a session's file changes
     Diff(diff::Diff),
     /// Undo a session's turns, in the conversation and in the files
     Rewind(undo::Rewind),
-    /// Make a session that begins with another's conversation, and print its id
+    /// Copy a session's conversation into a new session
     Fork(undo::Fork),
-    /// List the work in worktrees, or show one change with its proof
+    /// List the work that is ready for review, with the results of its checks
     Changes(changes::Changes),
-    /// Run a change's check again
+    /// Run a change's tests (its --verify command) again
     Check(changes::Check),
-    /// Open or update a change's pull request, and print its address
+    /// Open or update a change's pull request
     Pr(changes::PullRequest),
-    /// Merge a session's worktree into the branch that it came from
+    /// Merge a change into the branch that it started from
     Merge(merge::Merge),
-    /// Throw a session's worktree away
+    /// Delete a change and its worktree
     Discard {
         #[command(flatten)]
         which: SessionChoice,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
     },
-    /// Remove the checkpoints, blobs, worktrees and sessions that have outlived their retention
+    /// Free disk space: delete expired checkpoints, worktrees and sessions
     Gc(Format),
-    /// List, change and try the rules for what agents may do
+    /// List, change and test the rules for what agents may do
     Policy(policy::Policy),
     /// Add, test and remove the machines that agents work on
     Env(env::Env),
-    /// List, show, check, begin and add skills
+    /// List, create, install and remove skills
     Skills(skills::Skills),
-    /// List the slash commands that a message may begin with
+    /// List the slash commands that you can use in a message
     Commands(skills::Commands),
-    /// Add, try and sign in to MCP servers, or be one
+    /// Add, test and sign in to MCP servers, or run Drover as one
     Mcp(mcp::Mcp),
     /// Install, upgrade and remove plugins
     Plugins(plugins::Plugins),
-    /// Reach a server that a session has started in its sandbox
+    /// Forward a local port to a server that runs in a session's sandbox
     Forward(env::Forward),
-    /// List the commands that agents are running, and what they left behind
+    /// List the commands and background processes that agents are running
     Ps(Format),
-    /// End a command from `ps`, with all its descendants
-    Kill { id: String },
-    /// List the agents, and whether each is installed
+    /// Stop a command that `ps` lists, with all its child processes
+    Kill {
+        /// The id from `drover ps`
+        id: String,
+    },
+    /// Choose what new sessions work with: an API key, a local server, Codex or Claude Code
+    Setup,
+    /// List the agents, or choose the default one
     Agents(agents::Agents),
-    /// Be an ACP agent on stdio, through which an editor drives sessions
+    /// Connect an editor to Drover, over the Agent Client Protocol on stdio
     Acp(crate::acp::Acp),
-    /// List the models with their limits and prices, or update those
+    /// List models with their limits and prices, or set a price
     Models(models::Models),
+    /// List, add, change, test and remove model providers
+    #[command(visible_alias = "provider")]
+    Providers(providers::Providers),
+    /// List, set and remove models' prices
+    #[command(visible_alias = "price")]
+    Prices(prices::Prices),
+    /// List, set and remove limits on spending
+    #[command(visible_alias = "budget")]
+    Budgets(budgets::Budgets),
     /// Show tokens, cost and latency
     Usage(usage::Usage),
-    /// Store providers' keys, encrypted
+    /// Store API keys and other secrets, encrypted
     Secrets(secrets::Secrets),
-    /// Make and revoke keys for the gateway
+    /// Manage the keys with which other programs call models through Drover
     Keys(keys::Keys),
     /// Open the web app, signed in
     Open(devices::Open),
-    /// Show a code that lets a phone or another browser in
+    /// Show a code that signs in a phone or another browser
     Pair(devices::Pair),
-    /// List, rotate and revoke the devices that are in, or set a password for them
+    /// List and sign out devices, or set a password for signing in
     Devices(devices::Devices),
-    /// List, test and quieten the channels that reach people
+    /// Add, test and mute the channels that notify you
     Notify(notify::Notify),
+    /// Add, change and remove chat bots on Telegram and Slack
+    Bots(bots::Bots),
+    /// Connect GitHub, GitLab or Gitea, and start work from their issues
+    Forges(forges::Forges),
     /// Run the server in the foreground
     Serve(serve::Serve),
     /// Keep the server running with systemd
     #[command(subcommand)]
     Service(service::Service),
-    /// Say how the server is
+    /// Show the server's status
     Status(Format),
-    /// List the servers that share a PostgreSQL store
+    /// List the servers that share a PostgreSQL database
     Nodes(Format),
-    /// Move, back up and check the store
+    /// Back up, check and move the database
     #[command(subcommand)]
     Store(store::Store),
-    /// Stop the server; open turns go on at its next start
+    /// Stop the server; unfinished work continues when it starts again
     Stop {
-        /// End the agents' commands too
+        /// Also stop the commands that agents are running
         #[arg(long)]
         all: bool,
     },
     /// Check the installation, and list this project's instructions, hooks, skills and servers
     Doctor(doctor::Doctor),
     /// Print the completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that the script is for
+        shell: clap_complete::Shell,
+    },
     /// Write a man page for each command into a folder
     #[command(hide = true)]
     Man { folder: std::path::PathBuf },
-    /// Let a server reach this machine over WebSocket
+    /// Let a Drover server run agents on this machine, over WebSocket
     Executor(executor::Executor),
 }
 
@@ -199,9 +238,12 @@ impl Command {
             Self::Fork(fork) => fork.run().await,
             Self::Changes(changes) => changes.run().await,
             Self::Gc(format) => undo::collect_garbage(format).await,
+            Self::Setup => crate::first_run::set_up().await,
             Self::Agents(agents) => agents.run().await,
             Self::Acp(acp) => acp.run().await,
             Self::Env(env) => env.run().await,
+            Self::Bots(bots) => bots.run().await,
+            Self::Forges(forges) => forges.run().await,
             Self::Skills(skills) => skills.run().await,
             Self::Commands(commands) => commands.run().await,
             Self::Mcp(mcp) => mcp.run().await,
@@ -216,6 +258,9 @@ impl Command {
             Self::Kill { id } => processes::kill(&id).await,
             Self::Stop { all } => processes::stop(all).await,
             Self::Models(models) => models.run().await,
+            Self::Providers(providers) => providers.run().await,
+            Self::Prices(prices) => prices.run().await,
+            Self::Budgets(budgets) => budgets.run().await,
             Self::Usage(usage) => usage.run().await,
             Self::Secrets(secrets) => secrets.run().await,
             Self::Keys(keys) => keys.run().await,

@@ -18,8 +18,8 @@ use clap::Args;
 use drover_client::{
     Client,
     protocol::{
-        ChangeQuery, ChangeStatus, Effort, Image, Mode, NATIVE, NewMessage, NewPullRequest, NewSession, ServerStatus,
-        Session, SessionPatch,
+        Budget, ChangeQuery, ChangeStatus, Effort, Image, Mode, NewMessage, NewPullRequest, NewSession, Session,
+        SessionPatch,
     },
 };
 use drover_server::{Server, StartError};
@@ -28,8 +28,10 @@ use super::serve;
 use crate::{
     connect,
     exit::{Exit, usage_error},
+    first_run::{self, Wanted},
     flags::{
         folders::{self, FolderFlags},
+        limits::LimitFlags,
         values::{parse_choice, parse_seconds},
         worktree::WorktreeFlags,
     },
@@ -43,65 +45,77 @@ const MAX_IMAGE_MIB: u64 = 5;
 /// How long to wait for stdin before saying so, since a person may think that the command hangs.
 const STDIN_NOTICE_DELAY: Duration = Duration::from_secs(2);
 
+const EXAMPLES: &str = "\
+Examples:
+  drover run \"Fix the failing test\"     Run a task, and watch it
+  drover run --continue \"Now add docs\"  Continue this folder's latest session
+  drover run --pr \"Add a search\"        Work on a new branch, and open a pull request
+
+In a script or in CI, where nobody can answer:
+  drover run --deny-asks --deny 'command git push *' --budget-usd 2 --max-steps 50 \"Fix the tests\"
+
+Exit codes: 0 done, 1 failed or at a limit, 2 wrong arguments or settings, 3 waiting for an answer, 130 interrupted";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 #[command(group = clap::ArgGroup::new("reviewer").multiple(true))]
 #[command(group = clap::ArgGroup::new("earlier").conflicts_with_all(["worktree", "base"]))]
 pub struct Run {
-    /// The task. Piped input is added to it, or stands in its place
+    /// The task. Piped input is added to it, or is the task if there is none
     prompt: Vec<String>,
     #[command(flatten)]
     location: FolderFlags,
-    /// provider/model, or an alias
+    /// The model to use: provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
-    /// What drives the session: codex, claude, or another that `drover agents` lists [default: native]
+    /// The agent to use: native, codex, claude, or another that `drover agents` lists
     #[arg(long, conflicts_with = "earlier")]
     agent: Option<String>,
     #[command(flatten)]
     worktree: WorktreeFlags,
-    /// Also work in this folder of another environment
+    /// Also work in this folder on another machine (see `drover env`)
     #[arg(long, value_name = "ENV:DIR", conflicts_with = "earlier")]
     also: Vec<String>,
-    /// Select this folder as a source of skills
+    /// Also take skills from this folder
     #[arg(long, value_name = "[ENV:]DIR")]
     root: Vec<String>,
-    /// How much may be done unasked: read-only, plan, ask, auto or full
+    /// What the agent may do without approval: read-only, plan, ask, auto or full
     #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
-    /// How hard the model reasons: none, minimal, low, medium, high, xhigh or max
+    /// How much the model reasons: none, minimal, low, medium, high, xhigh or max
     #[arg(long, value_parser = parse_choice::<Effort>)]
     effort: Option<Effort>,
-    /// Go on with this folder's latest session
+    /// Continue this folder's latest session
     #[arg(long = "continue", group = "earlier", conflicts_with = "env")]
     latest: bool,
-    /// Go on with this session; with -C, move it to that folder
+    /// Continue this session. With -C, also move it to that folder
     #[arg(long, value_name = "ID", group = "earlier", conflicts_with = "env")]
     session: Option<String>,
-    /// If a turn is running, wait for it to end instead of steering it
+    /// If the session is working, wait until it has finished instead of adding the task to its turn
     #[arg(long, requires = "earlier")]
     queue: bool,
-    /// A title that is never replaced
+    /// The session's title, instead of a generated one
     #[arg(long)]
     title: Option<String>,
-    /// Offer only these tools
+    /// Give the agent only these tools, separated by commas
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     tools: Option<Vec<String>>,
-    /// Count this folder as part of the workspace too
+    /// Let the agent work in this folder too
     #[arg(long, value_name = "DIR")]
     add_dir: Vec<PathBuf>,
     /// Attach a PNG, JPEG, GIF or WebP file
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
-    /// Have the answer be JSON that fits the JSON Schema in this file
+    /// Require an answer in JSON that matches the JSON Schema in this file
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
-    /// Let the turn complete only once this command passes
+    /// Run this command when the agent is done, and send the agent back to work if it fails
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
-    /// Let it complete only once a reviewer has passed its work
+    /// Have a second agent review the work, and send the first back if it finds faults
     #[arg(long, group = "reviewer")]
     review: bool,
-    /// Have a reviewer see the approvals of its children first
+    /// Have a reviewer judge the requests of child sessions before you are asked
     #[arg(long, group = "reviewer")]
     screen: bool,
     /// The reviewer's agent [default: the session's]
@@ -119,11 +133,13 @@ pub struct Run {
     /// Print the session's id and leave it running
     #[arg(long, conflicts_with_all = ["wait", "no_daemon"])]
     detach: bool,
-    /// If no server is running, serve in this process until the turn ends
+    /// If no server is running, run one inside this command instead of in the background
     #[arg(long)]
     pub no_daemon: bool,
     #[command(flatten)]
     watch: WatchFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 impl Run {
@@ -148,7 +164,7 @@ impl Run {
         let mut served = tokio::spawn(server.run(async { drop(stopped.await) }));
         let exit = tokio::select! {
             exit = self.send_and_watch(&client, message) => exit,
-            _ = &mut served => anyhow::bail!("the server has been stopped; the turn goes on at its next start"),
+            _ = &mut served => anyhow::bail!("the server was stopped; the turn will continue when it starts again"),
         };
         let is_needed = is_server_needed(&client).await;
         drop(stop);
@@ -192,28 +208,18 @@ impl Run {
             timeout_seconds: self.timeout,
             output_schema: self.output_schema.as_ref().map(schema).transpose()?,
             text,
-            queue: self.queue,
+            // The server would queue a message with limits in any case.
+            queue: self.queue || self.limits.limits().is_some(),
             images: self.image.iter().map(image).collect::<Result<_>>()?,
             env: None,
             env_inherited: false,
+            limits: self.limits.limits(),
         })
     }
 
     async fn send_and_watch(self, client: &Client, mut message: NewMessage) -> Result<Exit> {
         let earlier = self.earlier_session(client).await?;
-        let model = self.model.clone().or_else(|| earlier.as_ref()?.model.clone());
-        let is_native =
-            earlier.as_ref().map(|session| &session.agent).or(self.agent.as_ref()).is_none_or(|agent| agent == NATIVE);
-        // An external agent needs no model of Drover's.
-        if is_native || model.is_some() {
-            let status = client.status().await?;
-            check_settings(&status, model.as_deref(), client.home().is_some())?;
-            if let Some(model) = model.as_deref().or(status.model.as_deref()) {
-                // Fails if this process has another address for the provider, as in `OPENAI_BASE_URL`, and the server
-                // lacks it.
-                connect::check_address(client, &status, model).await?;
-            }
-        }
+        self.check_model(client, earlier.as_ref(), &message).await?;
         let is_new = earlier.is_none();
         if self.worktree.pr && earlier.as_ref().is_some_and(|session| session.worktree.is_none()) {
             return Err(usage_error(
@@ -260,12 +266,42 @@ impl Run {
             session,
             after: accepted.after,
             message: Some(accepted.id),
-            queued: self.queue,
+            queued: message.queue && !is_new,
             is_own: true,
         };
         let exit = self.watch.follow_turn(client, target, interrupts).await;
         crate::leave::leave(client, &id, drover_client::protocol::LeaveReason::Other).await;
         exit
+    }
+
+    /// Refuses a turn that is sure to fail because a setting is missing or wrong, and warns of any other problems.
+    async fn check_model(&self, client: &Client, earlier: Option<&Session>, message: &NewMessage) -> Result<()> {
+        let wanted = Wanted {
+            agent: earlier.map(|session| &session.agent).or(self.agent.as_ref()).map(String::as_str),
+            model: self.model.as_deref().or_else(|| earlier?.model.as_deref()),
+        };
+        let may_ask = !self.watch.json && !self.limits.deny_asks;
+        let status = first_run::require_model(client, wanted, may_ask).await?;
+        if client.home().is_none() {
+            connect::warn_of_version_mismatch(&status.version);
+        }
+        status.settings.iter().flat_map(|section| &section.errors).for_each(screen::warn);
+        let Some(model) = wanted.model.or(status.model.as_deref()).filter(|_| wanted.needs_model(&status)) else {
+            return Ok(());
+        };
+        // These are the API keys that are set in this process, but not in the server's.
+        if let Some(missing_keys) = connect::keys_missing_on_server(&status) {
+            screen::warn(missing_keys);
+        }
+        if let (None, Some(note)) = (wanted.model, &status.model_note) {
+            screen::note(note);
+        }
+        // Fails if this process has another address for the provider, as in `OPENAI_BASE_URL`, and the server lacks it.
+        connect::check_address(client, &status, model).await?;
+        match &message.limits {
+            Some(limits) => check_budget(client, limits.budget, model).await,
+            None => Ok(()),
+        }
     }
 
     /// The session that `--session` or `--continue` names.
@@ -340,26 +376,17 @@ async fn is_server_needed(client: &Client) -> bool {
     open.iter().any(|change| change.status == ChangeStatus::Working || change.pull_request.is_some())
 }
 
-/// Refuses a turn that is sure to fail because a setting is missing or wrong. Otherwise it warns of any other problems.
-/// `named` is the model that the user or the session has chosen.
-fn check_settings(status: &ServerStatus, named: Option<&str>, is_local: bool) -> Result<()> {
-    if !is_local {
-        connect::warn_of_version_mismatch(&status.version);
+/// Refuses a budget that would count nothing: one in dollars alone, for a model with no price.
+async fn check_budget(client: &Client, budget: Budget, model: &str) -> Result<()> {
+    if budget.usd.is_none() || budget.tokens.is_some() {
+        return Ok(());
     }
-    // A warning about the API keys that are set in this process, but not in the server's.
-    let missing_keys = connect::keys_missing_on_server(status);
-    let fault = match named.or(status.model.as_deref()) {
-        None => status.model_note.as_ref().map(|why| format!("{why}\nthe settings are in {}/config.toml", status.home)),
-        Some(model) => connect::provider_error(status, model),
-    };
-    if let Some(fault) = fault {
-        return Err(usage_error([Some(fault), missing_keys].into_iter().flatten().collect::<Vec<_>>().join("\n")));
+    match client.prices(&[model]).await?.items.into_iter().find(|known| known.price.is_none()) {
+        Some(unpriced) => Err(usage_error(format!(
+            "--budget-usd cannot count {0}, whose price is unknown; use --budget-tokens, or set the price with \
+             `drover prices set {0} --input USD --output USD`",
+            unpriced.model
+        ))),
+        None => Ok(()),
     }
-    status.settings.iter().flat_map(|section| &section.errors).chain(&missing_keys).for_each(screen::warn);
-    if named.is_none()
-        && let Some(note) = &status.model_note
-    {
-        screen::note(note);
-    }
-    Ok(())
 }

@@ -29,7 +29,8 @@ pub async fn status(format: Format) -> Result<Exit> {
     screen::print_fields([
         ("server", Some(format!("{url}, version {version}, process {pid}, started {}", ago(status.started_at)))),
         ("home", Some(status.home.clone())),
-        ("model", status.model_note.clone().or(status.model.clone())),
+        ("agent", status.agent.clone()),
+        ("model", status.model_note.clone().filter(|_| status.agent.is_none()).or(status.model.clone())),
         ("sessions", Some(format!("{} running, {} waiting", status.running, status.waiting))),
         ("schedules", Some(status.schedules).filter(|count| *count > 0).map(|count| count.to_string())),
         ("set aside", Some(quarantined.join(", ")).filter(|ids| !ids.is_empty())),

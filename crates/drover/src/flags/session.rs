@@ -22,7 +22,7 @@ pub struct SessionFlags {
     /// The model to use: provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
-    /// The agent to use: codex, claude, or another that `drover agents` lists [default: native]
+    /// The agent to use: codex, claude, or another that `drover agents` lists
     #[arg(long)]
     agent: Option<String>,
     /// What the agent may do without approval: read-only, plan, ask, auto or full

@@ -133,6 +133,7 @@ impl ChatCommand {
             }
             None => None,
         });
+        crate::first_run::before_chat(&client, &mut chat.new_session, chat.session.as_ref()).await?;
         chat.run(client.clone()).await?;
         let has_answered = tokio::time::timeout(FLUSH_TIMEOUT, chat.flush_jobs()).await.is_ok();
         if !has_answered {

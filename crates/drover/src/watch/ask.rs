@@ -234,7 +234,7 @@ impl Field<'_> {
         self.schema["type"].as_str().unwrap_or("string")
     }
 
-    fn options(&self) -> &[Value] {
+    pub fn options(&self) -> &[Value] {
         self.schema["enum"].as_array().or(self.schema["examples"].as_array()).map_or(&[], Vec::as_slice)
     }
 

@@ -4,6 +4,7 @@ use std::{
     cell::OnceCell,
     fs::File,
     io::{self, IsTerminal, Read, Write},
+    os::unix::net::UnixStream,
     time::Duration,
 };
 
@@ -19,7 +20,14 @@ pub struct Keyboard {
     terminal: File,
     /// The terminal's input. The thread that reads it starts with the first question, so that until then what is typed
     /// stays the shell's.
-    typed: OnceCell<Mutex<mpsc::Receiver<Vec<u8>>>>,
+    reader: OnceCell<Reader>,
+}
+
+/// This side of the thread that reads the terminal.
+struct Reader {
+    typed: Mutex<mpsc::Receiver<Vec<u8>>>,
+    /// Closing it ends the thread, which would otherwise take keys from whatever reads the terminal next.
+    _stop: UnixStream,
 }
 
 impl Keyboard {
@@ -31,7 +39,7 @@ impl Keyboard {
         }
         let terminal = File::from(terminal);
         let is_foreground = termios::tcgetpgrp(&terminal).is_ok_and(|group| group == rustix::process::getpgrp());
-        is_foreground.then(|| Self { terminal, typed: OnceCell::new() })
+        is_foreground.then(|| Self { terminal, reader: OnceCell::new() })
     }
 
     /// As [`Self::open`], but also `None` if stdin is a pipe or a file, which then holds the answer.
@@ -76,24 +84,14 @@ impl Keyboard {
 
     /// What each read of the terminal gives, which in line mode is at most a line.
     fn typed(&self) -> Result<&Mutex<mpsc::Receiver<Vec<u8>>>> {
-        let mut terminal = self.terminal.try_clone()?;
-        Ok(self.typed.get_or_init(|| {
-            let (sender, typed) = mpsc::channel(1);
-            std::thread::spawn(move || {
-                let mut buffer = [0; 4096];
-                loop {
-                    // A read that began to wait out of line mode would miss a Ctrl-D in line mode.
-                    let _ = poll(&mut [PollFd::new(&terminal, PollFlags::IN)], None);
-                    match terminal.read(&mut buffer) {
-                        Ok(size @ 1..) if sender.blocking_send(buffer[..size].to_vec()).is_ok() => {}
-                        Err(error)
-                            if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
-                        _ => return,
-                    }
-                }
-            });
-            Mutex::new(typed)
-        }))
+        if let Some(reader) = self.reader.get() {
+            return Ok(&reader.typed);
+        }
+        let terminal = self.terminal.try_clone()?;
+        let (stop, stopped) = UnixStream::pair()?;
+        let (sender, typed) = mpsc::channel(1);
+        std::thread::spawn(move || read_until_stopped(terminal, &stopped, &sender));
+        Ok(&self.reader.get_or_init(|| Reader { typed: Mutex::new(typed), _stop: stop }).typed)
     }
 
     /// Changes the terminal's mode, until the result is dropped.
@@ -103,6 +101,23 @@ impl Keyboard {
         change(&mut mode);
         termios::tcsetattr(&self.terminal, OptionalActions::Now, &mode)?;
         Ok(restore)
+    }
+}
+
+fn read_until_stopped(mut terminal: File, stopped: &UnixStream, sender: &mpsc::Sender<Vec<u8>>) {
+    let mut buffer = [0; 4096];
+    loop {
+        // A read that began to wait out of line mode would miss a Ctrl-D in line mode.
+        let mut watched = [PollFd::new(stopped, PollFlags::IN), PollFd::new(&terminal, PollFlags::IN)];
+        let _ = poll(&mut watched, None);
+        if !watched[0].revents().is_empty() {
+            return;
+        }
+        match terminal.read(&mut buffer) {
+            Ok(size @ 1..) if sender.blocking_send(buffer[..size].to_vec()).is_ok() => {}
+            Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
+            _ => return,
+        }
     }
 }
 

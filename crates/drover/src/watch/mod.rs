@@ -39,10 +39,10 @@ use crate::{connect, exit::Exit, screen};
 
 #[derive(Args, Default)]
 pub struct WatchFlags {
-    /// Print events, one a line
+    /// Print each event as one line of JSON
     #[arg(long)]
     pub json: bool,
-    /// With no terminal, stay until a person has answered elsewhere instead of exiting with 3
+    /// With no terminal, wait until approvals and questions are answered elsewhere, instead of exiting with code 3
     #[arg(long)]
     wait: bool,
 }

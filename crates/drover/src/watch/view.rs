@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use console::{StyledObject, style};
 use drover_client::protocol::{
-    DeltaKind, EventData, MessageId, Purpose, SessionId, Timestamp, ToolFinished, ToolOutcome, TurnFinished,
+    DeltaKind, Denial, EventData, MessageId, Purpose, SessionId, Timestamp, ToolFinished, ToolOutcome, TurnFinished,
     TurnOutcome, Update,
 };
 use indicatif::{ProgressBar, ProgressStyle};
@@ -244,6 +244,9 @@ impl View {
             TurnOutcome::Interrupted => screen::note("interrupted"),
             TurnOutcome::Failed => screen::error(&turn.text),
         }
+        if !turn.denied.is_empty() {
+            screen::warn(describe_denials(&turn.denied));
+        }
         let used = turn.usage;
         let cached = if used.cache_read_tokens > 0 {
             format!(" ({} cached)", compact_number(used.cache_read_tokens))
@@ -308,6 +311,25 @@ impl Drop for View {
 
 fn dim(text: &str) -> StyledObject<String> {
     style(terminal_safe(text).into_owned()).dim().for_stderr()
+}
+
+/// What a run with limits was denied, with the flags that would allow it the next time.
+fn describe_denials(denied: &[Denial]) -> String {
+    let mut text = match denied.len() {
+        1 => "1 action was denied:".to_owned(),
+        count => format!("{count} actions were denied:"),
+    };
+    for Denial { action, reason, rules } in denied {
+        text += &format!("\n  {action} ({reason})");
+        if !rules.is_empty() {
+            text += "\n    to allow it, add";
+        }
+        for rule in rules {
+            let line = rule.to_string();
+            text += &format!(" --allow {}", screen::shell_word(line.strip_prefix("allow ").unwrap_or(&line)));
+        }
+    }
+    text
 }
 
 /// The part of a failed call's output that says why it failed.

@@ -263,6 +263,8 @@ impl ExternalAgent {
             // With no checkpoint, what the turn changes cannot be undone.
             || policy_context.lacks_checkpoint
             || settings.allowed_tools.is_some()
+            // A call in a step past the limit must not run.
+            || self.factory.run_limits.as_ref().is_some_and(|limits| limits.max_steps.is_some())
             // `parent` is a tool of Drover's, whose calls are judged in any case.
             || settings.lineage.withheld.iter().any(|tool| tool != "parent")
             || policy_context.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host)
@@ -280,7 +282,7 @@ impl ExternalAgent {
         let info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
         if self.is_restricted(&info, &extension_set).await {
-            return Err(Error::internal("it was stopped before a call, since a new rule or hook applies"));
+            return Err(Error::internal("it was stopped before a call because a new rule or hook applies"));
         }
         Ok(())
     }

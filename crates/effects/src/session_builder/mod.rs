@@ -10,8 +10,9 @@ use std::sync::Arc;
 use drover_accounts::CallerEnv;
 use drover_config::Settings;
 use drover_environments::{Environments, Snapshot, Workspace, Workspaces, folders};
+use drover_extensions::Extensions;
 use drover_models::Router;
-use drover_protocol::{Budget, IssueLink, NATIVE, NewSession, SessionCreated, SessionId};
+use drover_protocol::{Budget, IssueLink, NATIVE, NewSession, Session, SessionCreated, SessionId};
 use drover_requests::{Error, Result, limits, require_settings};
 use drover_session::Refusal;
 use drover_store::{Sealed, Store};
@@ -26,6 +27,7 @@ pub struct SessionBuilder {
     pub(crate) router: Arc<Router>,
     pub(crate) environments: Arc<Environments>,
     pub(crate) workspaces: Workspaces,
+    pub(crate) extensions: Arc<Extensions>,
     pub(crate) forges: ForgeAccess,
 }
 
@@ -86,7 +88,8 @@ impl SessionBuilder {
         let workspace = self.workspaces.for_folder(snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         // The project's own settings. They are empty unless a person has trusted them.
         let project = workspace.trusted_settings(&self.store.policy().await?).await?;
-        let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
+        let agent = new.agent.or_else(|| snapshot.settings.agent.default.clone());
+        let agent = agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
         // An external agent takes its default model only from its own settings. Drover's default or a repository's
         // could move it from the user's subscription to API billing.
         let default_model = crate::agents::external_settings(&snapshot.settings, &agent)?
@@ -109,6 +112,7 @@ impl SessionBuilder {
             env: secret.as_ref().map(|secret| secret.id.clone()),
             allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
             cwd: workspace.folders[0].clone(),
+            project: folders::project_above(snapshot, &workspace.environment, &workspace.folders[0]).await,
             add_dirs: folders::resolve_add_dirs(snapshot, &workspace.environment, &new.add_dirs).await?,
             environments: folders::resolve_other_environments(snapshot, &workspace.environment, new.environments)
                 .await?,
@@ -119,6 +123,24 @@ impl SessionBuilder {
             schedule: None,
         };
         Ok(Validated { created, secret, workspace, worktree })
+    }
+
+    /// The model that a new session with this one's agent and folder would get. It fails if that has no name.
+    pub async fn default_model(&self, snapshot: &Snapshot, session: &Session) -> Result<String> {
+        let Session { agent, environment, cwd, .. } = session;
+        if let Some(external) = crate::agents::external_settings(&snapshot.settings, agent)? {
+            let advice = format!("{agent} has no default model; name one, or start a new session to use its own login");
+            return external
+                .model
+                .map(|model| model.to_string())
+                .ok_or_else(|| Error::invalid("unknown_model", advice));
+        }
+        let workspace = self.workspaces.for_folder(snapshot, Some(environment), cwd, None).await?;
+        if let Some(model) = workspace.trusted_settings(&self.store.policy().await?).await?.model {
+            return Ok(model.to_string());
+        }
+        let found = self.router.default_model(&snapshot.settings).await;
+        Ok(found.map_err(|failure| Error::invalid("unknown_model", failure))?.model)
     }
 
     /// Checks a model's name. A missing key is left for the turn to report, since it may well be there by then.

@@ -161,6 +161,9 @@ impl Spawner {
                 Err(Error::NotFound { .. }) => Ok("There is no such schedule.".to_owned()),
                 Err(error) => Err(error),
             },
+            ScheduleArgs::Add { .. } if self.factory.run_limits.is_some() => Err(Error::internal(
+                "This run has rules or limits of its own, which a schedule would not have. So it can make no schedule.",
+            )),
             ScheduleArgs::Add { prompt, every_seconds, cron, at, timezone, here } => {
                 // A worktree's `origin` is the user's folder that it was made from.
                 let own = self.factory.session_settings.clone();

@@ -41,7 +41,7 @@ async fn a_new_host_waits_for_one_answer_which_holds_for_the_turn() {
     let question = fixture.question().await;
     fixture.proxy.answer(question.id, Some(false));
     assert_has(&third.await.unwrap(), "403");
-    assert_has(&fixture.get(&url).await, "a person said no");
+    assert_has(&fixture.get(&url).await, "its approval was denied");
     assert_eq!(fixture.proxy.take_refusals().len(), 1);
     assert!(fixture.proxy.take_refusals().is_empty());
 }

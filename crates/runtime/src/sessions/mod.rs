@@ -76,9 +76,9 @@ impl Sessions {
     }
 
     /// The agents that a session in this environment could have.
-    pub async fn agents(&self, environment: Option<&str>) -> Result<Vec<drover_protocol::Agent>> {
-        drover_effects::agents::list(&self.workspaces, &*self.environments.snapshot_after_save().await, environment)
-            .await
+    pub async fn agents(&self, environment: Option<&str>, checks_login: bool) -> Result<Vec<drover_protocol::Agent>> {
+        let snapshot = self.environments.snapshot_after_save().await;
+        drover_effects::agents::list(&self.workspaces, &snapshot, environment, checks_login).await
     }
 
     pub async fn create(&self, new: NewSession, seed: Seed) -> Result<Session> {
@@ -144,6 +144,9 @@ impl Sessions {
         if let Some(parent) = query.parent_id.as_mut().filter(|parent| *parent != "none") {
             *parent = find_session(&self.store, parent).await?.to_string();
         }
+        if let Some(ancestor) = &mut query.ancestor_id {
+            *ancestor = find_session(&self.store, ancestor).await?.to_string();
+        }
         let length = page_length(query.limit);
         Ok(self.store.sessions(query, length).await?)
     }
@@ -151,7 +154,12 @@ impl Sessions {
     pub async fn update(&self, id: &str, patch: SessionPatch) -> Result<Session> {
         let title = patch.title.as_deref().map(checks::title).transpose()?;
         let snapshot = self.environments.snapshot_after_save().await;
-        let environment = self.get(id).await?.environment;
+        let session = self.get(id).await?;
+        let model = match patch.model {
+            Some(model) if model.trim().is_empty() => Some(self.builder.default_model(&snapshot, &session).await?),
+            named => named,
+        };
+        let environment = session.environment;
         let settings = SessionUpdated {
             agent: None,
             max_mode: None,
@@ -159,7 +167,7 @@ impl Sessions {
                 Some(cwd) => Some(folders::resolve_folder(&snapshot, &environment, &cwd).await?),
                 None => None,
             },
-            model: self.builder.check_model(&snapshot.settings, patch.model)?,
+            model: self.builder.check_model(&snapshot.settings, model)?,
             roots: patch.roots.map(folders::check_roots).transpose()?,
             mode: patch.mode,
             effort: patch.effort,
@@ -174,7 +182,7 @@ impl Sessions {
 
     /// Sends a message, which starts a turn, steers the running one, or is queued.
     pub async fn send(&self, id: &str, mut new: NewMessage, seed: Seed) -> Result<Accepted> {
-        let Session { id: session, agent, .. } = self.get(id).await?;
+        let Session { id: session, agent, cwd, .. } = self.get(id).await?;
         if agent == drover_protocol::WORKFLOW {
             return Err(Refusal::Unsupported(agent, "take messages".into()).into());
         }
@@ -182,6 +190,9 @@ impl Sessions {
         let (text, expansion) = self.extensions.expand(&place, new.text).await?;
         new.text = text;
         let blobs = checks::message(&new)?;
+        let limits = drover_effects::run_limits::accept(new.limits.unwrap_or_default(), &cwd)?;
+        // Limits are for one run, so they join no turn that is somebody else's.
+        new.queue |= limits.is_some();
         if !new.queue
             && self.environments.snapshot().settings.agents().values().any(|agent| agent.kind == AgentKind::Acp)
         {
@@ -207,6 +218,7 @@ impl Sessions {
                 review,
                 screen,
                 deadline,
+                limits,
                 ..TurnOptions::default()
             }
             .into(),
@@ -350,6 +362,7 @@ pub(crate) async fn read_back_new_session(
         Ok(()) | Err(drover_store::Error::Conflict) => {}
         Err(error) => return Err(error.into()),
     }
-    let gone = || Error::invalid("idempotency_key_reused", "the session that this key made has been deleted");
+    let gone =
+        || Error::invalid("idempotency_key_reused", "the session that this Idempotency-Key created has been deleted");
     Ok(store.session(id).await?.ok_or_else(gone)?.0)
 }

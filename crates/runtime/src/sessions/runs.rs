@@ -66,7 +66,8 @@ impl Sessions {
         // The limits are measured `from` what the run has spent so far, so earlier tries do not count toward this
         // one's.
         let from = self.meter.counters(&run.id).await?;
-        message.turn_options.allowance = Some(Allowance { session_id: run.id, turn: state.turns + 1, from });
+        message.turn_options.allowance =
+            Some(Allowance { session_id: run.id, turn: state.turns + 1, from, run_budget: None });
         self.submit(id, Command::Send { message, queue: false }).await
     }
 

@@ -25,12 +25,15 @@ pub(super) fn routes(sessions: Sessions) -> Routes {
 #[into_params(parameter_in = Query)]
 struct AgentQuery {
     environment: Option<String>,
+    /// Also ask Codex and Claude Code whether they are signed in.
+    check_login: Option<bool>,
 }
 
 /// List the agents, and whether each is installed.
 #[utoipa::path(get, path = "/agents", tag = "sessions", params(AgentQuery), responses((status = 200, body = Page<Agent>)))]
 async fn list_agents(State(sessions): State<Sessions>, Query(query): Query<AgentQuery>) -> Result<Json<Page<Agent>>> {
-    Ok(Json(Page { items: sessions.agents(query.environment.as_deref()).await?, next: None }))
+    let items = sessions.agents(query.environment.as_deref(), query.check_login == Some(true)).await?;
+    Ok(Json(Page { items, next: None }))
 }
 
 /// Submit the result of a call to one of the session's own `tools`.

@@ -38,13 +38,13 @@ pub(super) fn routes(sources: StatusSources) -> Routes {
     }
 }
 
-/// The servers that share the store.
+/// List the servers that share the store.
 #[utoipa::path(get, path = "/nodes", tag = "server", responses((status = 200, body = Page<Node>)))]
 async fn list_nodes(State(sources): State<Arc<StatusSources>>) -> Result<Json<Page<Node>>> {
     Ok(Json(Page { items: sources.cluster.nodes().await?, next: None }))
 }
 
-/// The aliases, and the models of each provider in use.
+/// List the aliases, and the models of each provider in use.
 #[utoipa::path(get, path = "/models", tag = "models", responses((status = 200, body = Catalog)))]
 async fn list_models(State(sources): State<Arc<StatusSources>>) -> Json<Catalog> {
     Json(sources.router.catalog(&*sources.config.current_after_save().await).await)
@@ -64,7 +64,7 @@ async fn update_models(
     Ok(Json(ModelsUpdated { models: models as u64 }))
 }
 
-/// The server's version, model, health and load.
+/// Get the server's version, model, health and load.
 #[utoipa::path(get, path = "/status", tag = "server", responses((status = 200, body = ServerStatus)))]
 async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<ServerStatus>> {
     let settings = sources.config.current_after_save().await;
@@ -79,6 +79,13 @@ async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<Se
     sources.cluster.add_health(&mut health).await?;
     sources.forges.add_health(&mut health).await?;
     Ok(Json(ServerStatus {
+        agent: settings
+            .agent
+            .default
+            .as_deref()
+            .map(str::trim)
+            .filter(|name| *name != drover_protocol::NATIVE)
+            .map(str::to_owned),
         version: VERSION.to_owned(),
         pid: std::process::id(),
         url: sources.url.clone(),

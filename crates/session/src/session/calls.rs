@@ -51,6 +51,7 @@ impl State {
     }
 
     pub(super) fn on_policy_decided(&mut self, decided: &PolicyDecided) -> FoldResult {
+        self.turn_mut()?.record_policy_denial(decided);
         let call = self.open_call_mut(&decided.call_id)?;
         if decided.context.is_some() {
             call.hook_context.clone_from(&decided.context);

@@ -97,7 +97,11 @@ impl State {
         }
         self.add_usage(answer.usage);
         self.steps.outages.add_answered_providers(&answer.answered_providers);
-        self.turn_mut()?.limits.add_unmetered(answer.unmetered_tokens);
+        let turn = self.turn_mut()?;
+        turn.limits.add_unmetered(answer.unmetered_tokens);
+        if turn.turn_options.limits.is_some() {
+            turn.run.add_answer(answer);
+        }
         Ok(())
     }
 }
@@ -119,6 +123,8 @@ impl Decider<'_> {
         }
         message.from = Some(self.world.session.clone());
         message.turn_options.allowance = self.state.allowance().cloned();
+        message.turn_options.limits = self.state.run_limits().cloned();
+        message.turn_options.used = self.state.turn.as_ref().map(|turn| turn.run_usage()).unwrap_or_default();
         message.turn_options.answered_providers = self.state.steps.outages.answered_providers();
         if let Some(review) = self.state.call(call)
             && review.call_origin == Some(CallOrigin::Review)

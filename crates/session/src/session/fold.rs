@@ -46,7 +46,7 @@ impl State {
             EventData::TurnStarted(started) => self.on_turn_started(at, started)?,
             EventData::TurnPrepared(prepared) => self.on_turn_prepared(prepared)?,
             EventData::TurnWaiting(waiting) => self.turn_mut()?.waiting = Some(waiting.clone()),
-            EventData::TurnHeld(held) => self.turn_mut()?.limits.holds.push(held.clone()),
+            EventData::TurnHeld(held) => self.on_turn_held(held)?,
             EventData::TurnReleased(released) => self.turn_mut()?.limits.release(released),
             EventData::TurnStopping(stopping) => self.turn_mut()?.stopping = Some(stopping.clone()),
             EventData::TurnFinished(finished) => self.on_turn_finished(at, finished)?,

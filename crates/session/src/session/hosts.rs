@@ -11,7 +11,7 @@ use drover_protocol::{
     Decision, HostReached, InteractionId, InteractionOpened, InteractionResolved, NoteAdded, Request, Resolution, Scope,
 };
 
-use super::{DecideResult, Decider, FoldResult, State, interactions::Answerer, require};
+use super::{DecideResult, Decider, FoldResult, State, interactions::Answerer, require, run_limits::DENIED_UNASKED};
 use crate::HostApproval;
 
 /// How many reached hosts a session lists.
@@ -99,7 +99,9 @@ impl Decider<'_> {
         let is_denied_by_person = resolution.decision == Decision::Deny && matches!(by, Answerer::Person(_));
         let reason = resolution.reason.clone().filter(|reason| !reason.trim().is_empty());
         self.emit(InteractionResolved { id, resolution: Some(resolution), secret: None })?;
-        if is_denied_by_person && let Some(reason) = reason {
+        if matches!(by, Answerer::Run) {
+            self.emit(NoteAdded { text: format!("A command tried to reach {host}. {DENIED_UNASKED}") })?;
+        } else if is_denied_by_person && let Some(reason) = reason {
             self.emit(NoteAdded {
                 text: format!("The user did not let a command reach {host}. Their reason: {reason}"),
             })?;
@@ -120,11 +122,11 @@ impl Decider<'_> {
 /// What the person is shown. `request` is the HTTP method and URL, if the command wants more than a download from a
 /// registry. `rule` is the policy rule that an answer adds if it is to outlast the turn.
 fn request_for(HostApproval { host, port, request, rule, .. }: &HostApproval) -> Request {
-    let mut body = format!("A command waits to connect to {host}, port {port}.\n");
+    let mut body = format!("A command is waiting to connect to {host}, port {port}.\n");
     if let Some(request) = request {
         body += &format!("Its request: {request}\n");
     }
-    body += "The answer holds for all of this session's commands, for the rest of the turn.";
+    body += "The answer applies to all of this session's commands, for the rest of the turn.";
     let title = format!("Let a command reach {host}");
     Request { rules: Vec::from_iter(rule.clone()), ..Request::approval(title, body) }
 }

@@ -12,7 +12,7 @@ use drover_protocol::{
 };
 use serde_json::Value;
 
-use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State};
+use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State, run_limits::DENIED_UNASKED};
 use crate::{Refusal, ToolResult};
 
 const NOT_OPEN: &str = "no open interaction has that id";
@@ -35,12 +35,15 @@ pub(super) enum Answerer<'a> {
     Reviewer,
     /// Nobody has, and its deadline has passed.
     Deadline,
+    /// Nobody is asked, since the run denies whatever would ask.
+    Run,
 }
 
 impl State {
-    /// What a person has allowed for this session, and for this turn.
+    /// The rules that hold besides the policy's: those of approvals, of skills and of the run.
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.grants.rules.iter().chain(self.turn.iter().flat_map(|turn| &turn.grants)).chain(self.skill_rules())
+        let approved = self.grants.rules.iter().chain(self.turn.iter().flat_map(|turn| &turn.grants));
+        approved.chain(self.skill_rules()).chain(self.run_limits().into_iter().flat_map(|limits| &limits.rules))
     }
 
     /// The open interactions.
@@ -71,6 +74,9 @@ impl State {
     pub(super) fn on_interaction_resolved(&mut self, resolved: &InteractionResolved) -> FoldResult {
         let opened = self.interaction(&resolved.id).ok_or(NOT_OPEN)?.clone();
         let resolution = resolved.resolution.as_ref();
+        if let Some(resolution) = resolution {
+            self.turn_mut()?.record_refusal(&opened, resolution);
+        }
         if opened.host.is_some() {
             return self.close_host_question(opened, resolution);
         }
@@ -165,7 +171,7 @@ impl Decider<'_> {
         let person = match by {
             Answerer::Person(name) => Some(name.into()),
             Answerer::Reviewer => Some("reviewer".into()),
-            Answerer::Deadline => None,
+            Answerer::Deadline | Answerer::Run => None,
         };
         self.emit(PolicyDecided { call_id, verdict, findings: Vec::new(), context: None, changed: None, person })
     }
@@ -185,6 +191,7 @@ impl Decider<'_> {
 fn result_of(resolution: &Resolution, kind: InteractionKind, has_secret: bool, by: Answerer) -> Option<ToolResult> {
     let (outcome, mut output) = match (resolution.decision, &resolution.content) {
         (Decision::Allow, _) => return None,
+        _ if matches!(by, Answerer::Run) => return Some(ToolResult::new(ToolOutcome::Denied, DENIED_UNASKED)),
         _ if matches!(by, Answerer::Deadline) => {
             return Some(ToolResult::new(
                 ToolOutcome::Denied,

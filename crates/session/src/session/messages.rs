@@ -100,6 +100,10 @@ impl State {
         let extends_last_reply = turn.calls.iter().any(|call| call.call_origin != Some(CallOrigin::Expansion));
         turn.calls.extend(reply.calls().cloned().map(Call::new));
         turn.require_new_answer();
+        // Drover does not see an external agent's model calls, so each new round of its tool calls counts as a step.
+        if turn.driver.native().is_some() || (!extends_last_reply && reply.calls().next().is_some()) {
+            turn.count_step();
+        }
         if let Some(native) = turn.driver.native_mut() {
             native.steps += 1;
             turn.text = native.bad_replies.add_reply(reply);

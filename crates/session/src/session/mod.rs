@@ -26,7 +26,9 @@ mod messages;
 mod native;
 mod notes;
 mod outages;
+mod overview;
 mod pre_review;
+mod run_limits;
 mod settings;
 mod signals;
 mod skills;
@@ -70,6 +72,8 @@ pub struct State {
     turn: Option<Turn>,
     /// How the last turn ended.
     pub outcome: Option<TurnOutcome>,
+    /// The first line of that turn's answer, or of why it failed.
+    outcome_line: String,
     pub usage: Usage,
     /// The messages that wait, and the ids by which a repeated one is recognised.
     messages: Messages,
@@ -103,6 +107,7 @@ impl State {
             turns: 0,
             turn: None,
             outcome: None,
+            outcome_line: String::new(),
             usage: Usage::default(),
             messages: Messages::default(),
             steps: Steps::default(),

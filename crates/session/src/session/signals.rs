@@ -31,7 +31,7 @@ impl Decider<'_> {
                 if let Some(message) = self.state.messages.find_queued(&withdrawn.id).cloned() {
                     let is_late = self.has_passed(message.turn_options.deadline);
                     let outcome = if is_late { TurnOutcome::Failed } else { TurnOutcome::Interrupted };
-                    self.answer_without_turn(&message, outcome, "its turn never began");
+                    self.answer_without_turn(&message, outcome, "its turn never started");
                 }
             }
             &EventData::SessionUpdated(SessionUpdated { mode: Some(mode), .. }) if mode < self.state.settings.mode => {
@@ -56,6 +56,9 @@ impl Decider<'_> {
             if index == 0 {
                 answer.usage = finished.usage;
                 answer.unmetered_tokens = turn.limits.unmetered_tokens;
+                answer.steps = turn.run.steps;
+                answer.denied.clone_from(&finished.denied);
+                answer.reached_limit.clone_from(&turn.run.reached_limit);
             }
             self.outbox.send_answer(&sender.session, answer);
         }

@@ -15,9 +15,10 @@ use drover_protocol::{
 
 use super::{
     Call, DecideResult, Decider, FoldResult, NO_PARTIAL_TEXT, NO_TURN, State, checks::Checks, expansions::Expansions,
-    external::ExternalTurn, limits::Limits, native::NativeTurn, require, skills::SkillRequests,
+    external::ExternalTurn, limits::Limits, native::NativeTurn, require, run_limits::RunProgress,
+    skills::SkillRequests,
 };
-use crate::Preparation;
+use crate::{Preparation, text::first_line};
 
 const TAKE_OVER: &str = "Another agent began this task, and has met its usage limit. Any command that it was running \
     has been ended. Check what has been done, and go on with the task, using your own tools.";
@@ -60,6 +61,7 @@ pub(super) struct Turn {
     pub expansions: Expansions,
     pub checks: Checks,
     pub limits: Limits,
+    pub run: RunProgress,
     pub usage: Usage,
 }
 
@@ -153,7 +155,11 @@ impl Turn {
         self.first_message.get_or_insert_with(|| message.id.clone());
         let new = (*message.turn_options).clone();
         let old = std::mem::take(&mut self.turn_options);
+        // A turn stays in the run with limits that it has first joined.
+        let (limits, used) = if old.limits.is_some() { (old.limits, old.used) } else { (new.limits, new.used) };
         self.turn_options = TurnOptions {
+            limits,
+            used,
             verify: new.verify.or(old.verify),
             review: new.review.or(old.review),
             rounds: new.rounds.or(old.rounds),
@@ -291,6 +297,8 @@ impl State {
         // A turn that only runs a command leaves the session's outcome and its conversation as they were.
         if turn.driver.only_runs().is_none() {
             self.outcome = Some(finished.outcome);
+            // A list shows plain text, so Markdown's most common marks are left out.
+            self.outcome_line = first_line(&finished.text).replace("**", "").replace('`', "");
             self.steps.end_turn();
             self.external.end_turn();
             self.history.end_turn();
@@ -306,6 +314,9 @@ impl Decider<'_> {
         loop {
             let before = self.events.len();
             self.enforce_one_deadline()?;
+            if self.events.len() == before {
+                self.enforce_run_limits()?;
+            }
             if self.events.len() == before {
                 self.next_move()?;
             }
@@ -359,7 +370,8 @@ impl Decider<'_> {
         self.emit(message)?;
         if has_left_worktree {
             let folder = &self.state.settings.cwd;
-            let text = format!("the session's worktree is gone, so it now works directly in your folder {folder}");
+            let text =
+                format!("the session's worktree no longer exists, so it now works directly in your folder {folder}");
             self.emit(Warning { text })?;
         }
         self.tell_worktree_notes()?;
@@ -473,6 +485,7 @@ impl Decider<'_> {
             text,
             usage: turn.usage,
             duration_ms,
+            denied: turn.run.denied.clone(),
             only_runs: turn.driver.only_runs(),
         })
     }

@@ -11,6 +11,7 @@ mod hosts;
 mod logs;
 mod outages;
 mod repeats;
+mod run_limits;
 
 use std::time::Duration;
 

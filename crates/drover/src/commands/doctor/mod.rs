@@ -151,6 +151,9 @@ impl Findings {
                 self.add("model", Level::Error, format_args!("{model}, whose provider is not usable"))
             }
             Some(model) => self.add("model", Level::Ok, status.model_note.as_ref().unwrap_or(model)),
+            None if let Some(agent) = &status.agent => {
+                self.add("model", Level::Ok, format_args!("none is needed, since sessions use the agent {agent}"))
+            }
             None => self.add("model", Level::Error, status.model_note.clone().unwrap_or_default()),
         }
     }

@@ -10,6 +10,7 @@ mod logins;
 mod outages;
 mod own;
 mod plugins;
+mod run_limits;
 mod runaways;
 mod settings;
 mod skills;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use drover_protocol::{
     Attention, AttentionKind, CallOrigin, ChangeSentBack, EventData, Message, MessageId, Mode, NoteAdded, Reviewer,
-    Role, Timestamp, ToolOutcome, TurnFinished, TurnOptions, TurnOutcome, TurnStarted, WorktreeCommand,
+    Role, RunLimits, RunUsage, Timestamp, ToolOutcome, TurnFinished, TurnOptions, TurnOutcome, TurnStarted,
+    WorktreeCommand,
 };
 use serde_json::json;
 
@@ -30,6 +31,9 @@ pub(super) struct MendingOptions {
     screen: Option<Reviewer>,
     max_mode: Option<Mode>,
     timeout: Option<Duration>,
+    /// The limits of the run that the latest turn belonged to, and what that run has used.
+    limits: Option<RunLimits>,
+    used: RunUsage,
 }
 
 impl MendingOptions {
@@ -94,6 +98,8 @@ impl ChangeState {
         let is_finished = is_completed || turn.has_failed_its_checks();
         self.answer = start_of(if turn.has_failed_its_checks() { &turn.text } else { &finished.text });
         self.has_unfinished_turn = !is_finished;
+        self.mending_options.limits.clone_from(&turn.turn_options.limits);
+        self.mending_options.used = turn.run_usage();
         self.proof.allow_rechecks();
         // A workflow has no check of its own, and nor has a turn that began in plan mode.
         let lacks_default_check = self.worktree.verify.is_some() && turn.turn_options.verify.is_none();
@@ -107,7 +113,7 @@ impl ChangeState {
             self.rejoin_merge_queue(at);
         } else {
             let why = if finished.outcome == TurnOutcome::Failed { &self.answer } else { "its turn was interrupted" };
-            let text = format!("{}, and the agent has not dealt with that: {why}", sent.reason);
+            let text = format!("{}, and the agent did not fix it: {why}", sent.reason);
             self.paused = Some(Attention { kind: AttentionKind::NotMended, text });
         }
     }
@@ -115,7 +121,7 @@ impl ChangeState {
     /// Pauses what the check was run for, since it would otherwise begin again at once.
     fn on_check_interrupted(&mut self) {
         if self.publishing.has_unpublished_work() {
-            let text = "The check was interrupted, so nothing was pushed. To go on, run `drover pr`".to_owned();
+            let text = "The check was interrupted, so nothing was pushed. To continue, run `drover pr`".to_owned();
             self.paused = Some(Attention { kind: AttentionKind::Refused, text });
         }
     }
@@ -251,14 +257,14 @@ impl Decider<'_> {
             return Ok(());
         }
         let command = self.state.change().and_then(|change| change.worktree.setup.as_deref()).unwrap_or_default();
-        self.fail_turn(format!("the worktree's setup, `{command}`, has failed:\n{}", result.output))
+        self.fail_turn(format!("the worktree's setup, `{command}`, failed:\n{}", result.output))
     }
 
     pub(in crate::session) fn handle_teardown_result(&mut self, result: &ToolResult) -> DecideResult {
         if result.outcome == ToolOutcome::Ok {
             return self.finish_turn(TurnOutcome::Completed, String::new());
         }
-        self.fail_turn(format!("the worktree's teardown has failed:\n{}", result.output))
+        self.fail_turn(format!("the worktree's teardown failed:\n{}", result.output))
     }
 
     /// The next move of a turn that only runs a command.
@@ -280,7 +286,7 @@ impl Decider<'_> {
     pub(super) fn send_back(&mut self, repair: Repair) -> DecideResult {
         let Some(change) = self.state.change() else { return Ok(()) };
         let Repair { reason, text, feedback, checks } = repair;
-        let MendingOptions { review, rounds, screen, max_mode, timeout } = change.mending_options.clone();
+        let MendingOptions { review, rounds, screen, max_mode, timeout, limits, used } = change.mending_options.clone();
         let mut message = Message::generated(MessageId::from_bits(self.new_id_bits()), text);
         *message.turn_options = TurnOptions {
             verify: change.check_command().map(str::to_owned),
@@ -289,6 +295,8 @@ impl Decider<'_> {
             rounds,
             screen,
             max_mode,
+            limits,
+            used,
             ..TurnOptions::default()
         };
         self.emit(ChangeSentBack { message_id: message.id.clone(), reason, feedback, checks })?;
@@ -299,7 +307,8 @@ impl Decider<'_> {
 impl Turn {
     /// A turn in which no agent works. It needs no preparation, and its check has one try.
     pub(in crate::session) fn of_command(command: WorktreeCommand, change: &ChangeState, at: Timestamp) -> Self {
-        let mut turn_options = TurnOptions { rounds: Some(1), ..TurnOptions::default() };
+        let limits = change.mending_options.limits.clone();
+        let mut turn_options = TurnOptions { rounds: Some(1), limits, ..TurnOptions::default() };
         if command == WorktreeCommand::Verify {
             turn_options.verify = change.check_command().map(str::to_owned);
         }

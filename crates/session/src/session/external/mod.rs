@@ -309,6 +309,12 @@ impl Decider<'_> {
             let is_at_work = state.is_attached() && !turn.has_answered;
             return if is_at_work { Ok(()) } else { self.finish_stopping() };
         }
+        if turn.is_prepared()
+            && !turn.has_answered
+            && let Some(reason) = state.exceeded_run_limit()
+        {
+            return self.reach_run_limit(reason);
+        }
         let successor = turn.driver.external().and_then(|external| external.successor.as_ref());
         if self.has_passed(state.steps.retry_at) {
             // This ends the wait: the gateway makes the call that it holds again, or a new process is attached.
@@ -380,14 +386,15 @@ impl Decider<'_> {
         }
         let deaths = self.state.external_turn().map_or(0, |external| external.deaths);
         if deaths > MAX_DEATHS {
-            return self.fail_turn(format!("the agent {name} has died {deaths} times in this turn: {reason}"));
+            return self
+                .fail_turn(format!("the agent {name} stopped unexpectedly {deaths} times in this turn: {reason}"));
         }
         let what = if was_ready {
-            "has died, and will be resumed"
+            "stopped unexpectedly, and will be resumed"
         } else if had_thread {
             "could not resume, so it is given a transcript"
         } else {
-            "is started again"
+            "is being restarted"
         };
         self.emit(Warning { text: format!("the agent {name} {what}: {reason}") })
     }

@@ -14,7 +14,7 @@ mod repeats;
 mod volatile;
 
 use drover_protocol::{
-    Allowance, CallId, InteractionOpened, Message, MessageId, Request, Role, Signal, TurnCounters, TurnHeld,
+    Allowance, CallId, InteractionOpened, Message, MessageId, Request, Role, RunBudget, Signal, TurnCounters, TurnHeld,
     TurnReleased,
 };
 
@@ -39,6 +39,10 @@ pub(super) struct Limits {
 impl Limits {
     pub fn holds_call(&self, id: &CallId) -> bool {
         self.holds.iter().any(|held| held.call_id.as_ref() == Some(id))
+    }
+
+    pub fn run_budget(&self) -> Option<RunBudget> {
+        self.allowance.as_ref()?.run_budget
     }
 
     /// Takes an allowance, unless the turn has one.
@@ -105,6 +109,16 @@ impl State {
         self.turn.as_ref().is_some_and(|turn| turn.limit_question.is_some() || !turn.limits.holds.is_empty())
     }
 
+    pub(super) fn on_turn_held(&mut self, held: &TurnHeld) -> FoldResult {
+        let turn = self.turn_mut()?;
+        if held.ends_run {
+            turn.run.reached_limit = Some(held.reason.clone());
+        } else {
+            turn.limits.holds.push(held.clone());
+        }
+        Ok(())
+    }
+
     pub(super) fn open_limit_question(&mut self, question: &InteractionOpened) -> FoldResult {
         let turn = self.turn_mut()?;
         require(turn.limit_question.is_none(), "a question about a limit is open already")?;
@@ -144,7 +158,8 @@ impl Decider<'_> {
         if self.state.allowance().is_some() {
             return None;
         }
-        Some(Allowance { session_id: self.world.session.clone(), turn: self.state.turns, from })
+        let run_budget = self.state.new_run_budget(from);
+        Some(Allowance { session_id: self.world.session.clone(), turn: self.state.turns, from, run_budget })
     }
 
     /// Holds work that has met a limit: the session's own, or that of a session below it.
@@ -157,6 +172,9 @@ impl Decider<'_> {
                 self.outbox.send(held.session_id, Signal::Released(TurnReleased { allowance }));
             }
             return Ok(());
+        }
+        if held.ends_run {
+            return self.emit(held);
         }
         let is_known = |known: &TurnHeld| known.session_id == held.session_id && known.call_id == held.call_id;
         if turn.limits.holds.iter().any(is_known) {
@@ -203,23 +221,28 @@ impl Decider<'_> {
             return None;
         }
         let reason = format!(
-            "agents under their own login have used {tokens} tokens in this turn; \
-             turn_limits.unpriced_tokens in config.toml sets the limit of {limit}"
+            "agents that use their own login have used {tokens} tokens in this turn; turn_limits.unpriced_tokens in \
+             config.toml sets the limit of {limit}"
         );
         Some(LimitQuestion { cause: Cause::UnmeteredTokens, reason })
     }
 
     pub(super) fn ask_to_go_on(&mut self, LimitQuestion { cause, reason }: LimitQuestion) -> DecideResult {
         let title = match cause {
-            Cause::TurnLimit | Cause::UnmeteredTokens => "This turn is at a limit. Go on for as much again?",
-            Cause::Repeats => "The agent keeps repeating a call. Let it go on?",
+            Cause::TurnLimit | Cause::UnmeteredTokens => {
+                "This turn has reached a limit. Continue, and allow the same amount again?"
+            }
+            Cause::Repeats => "The agent keeps repeating the same call. Let it continue?",
         };
         let opened = self.new_interaction(None, Request::approval(title, reason));
         self.open_interaction(InteractionOpened { approval_subject: Some(cause.as_str().to_owned()), ..opened })
     }
 
     pub(super) fn ask_to_overspend(&mut self, body: String, waivers: &[String]) -> DecideResult {
-        let opened = self.new_interaction(None, Request::approval("Go on, and spend up to one more budget?", body));
+        let opened = self.new_interaction(
+            None,
+            Request::approval("Continue, and allow spending up to the same budget again?", body),
+        );
         self.open_interaction(InteractionOpened { approval_subject: Some(waivers.join(" ")), ..opened })
     }
 

@@ -58,12 +58,14 @@ impl Decider<'_> {
             self.emit(NoteAdded { text: ASK_FOR_ANSWER.to_owned() })
         } else if turn.has_answered {
             self.check_and_complete_turn()
+        } else if let Some(reason) = state.exceeded_run_limit() {
+            self.reach_run_limit(reason)
         } else if let Some(limit) = self.world.max_steps.filter(|limit| native.steps >= *limit) {
             self.fail_turn(format!(
-                "the turn took {limit} steps, the limit that agent.max_steps sets; send a message to go on"
+                "the turn took {limit} steps, the limit that agent.max_steps sets; send a message to continue"
             ))
         } else if let Some(limit) = state.settings.lineage.max_steps.filter(|limit| native.steps >= *limit) {
-            self.fail_turn(format!("the turn took {limit} steps, its role's `maxTurns`; send a message to go on"))
+            self.fail_turn(format!("the turn took {limit} steps, its role's `maxTurns`; send a message to continue"))
         } else if let Some(response) = turn.limits.repeats.next_action() {
             self.respond_to_repeats(response)
         } else if let Some(request) = self.skills_to_load() {

@@ -98,7 +98,14 @@ pub fn act(random: &mut Rng, session: &SessionId, state: &State, id: &CallId) ->
 pub fn limit(session: &SessionId, state: &State, call: Option<&CallId>) -> Option<TurnHeld> {
     let allowance = state.allowance()?.clone();
     let next = TurnCounters { children: allowance.from.children + 1, ..allowance.from };
-    Some(TurnHeld { session_id: session.clone(), call_id: call.cloned(), allowance, next, reason: "a limit".into() })
+    Some(TurnHeld {
+        session_id: session.clone(),
+        call_id: call.cloned(),
+        allowance,
+        next,
+        reason: "a limit".into(),
+        ends_run: false,
+    })
 }
 
 /// The report that a call runs on as a job.
