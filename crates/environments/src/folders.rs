@@ -35,6 +35,16 @@ pub async fn resolve_folder(snapshot: &Snapshot, environment: &str, path: &str) 
     }
 }
 
+/// The top of the main checkout of the repository that holds a folder. `None` if that is the folder itself, or if the
+/// machine cannot say.
+pub async fn project_above(snapshot: &Snapshot, environment: &str, folder: &str) -> Option<String> {
+    let mut probe = machine_probe(&snapshot.settings);
+    probe.projects.push(folder.to_owned());
+    let layout = snapshot.executor(environment).ok()?.layout(probe).await.ok()?;
+    let project = layout.projects.get(folder)?.to_str()?;
+    (project != folder).then(|| project.to_owned())
+}
+
 /// Checks that a path is absolute, or starts at `~`.
 fn absolute(path: &str) -> Result<&Path> {
     check_length("a folder's path", path, MAX_PATH_BYTES)?;

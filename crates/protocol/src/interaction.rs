@@ -19,7 +19,7 @@ pub enum InteractionKind {
     Question,
     /// Takes `submit`, with what its schema describes.
     Form,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -31,8 +31,11 @@ pub enum InteractionKind {
 pub struct Request {
     pub kind: InteractionKind,
     pub title: String,
-    /// Plain text. For a command, the command itself, whole.
+    /// Plain text, unless `markdown` is set. For a command, the command itself, whole.
     pub body: String,
+    /// Whether the body is Markdown, as a plan is.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub markdown: bool,
     /// For a change to a file, the unified diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
@@ -51,7 +54,16 @@ impl Request {
         let kind = InteractionKind::Approval;
         let title = title.into();
         let body = body.into();
-        Self { kind, title, body, diff: None, rules: Vec::new(), response_schema: None, dismissible: false }
+        Self {
+            kind,
+            title,
+            body,
+            markdown: false,
+            diff: None,
+            rules: Vec::new(),
+            response_schema: None,
+            dismissible: false,
+        }
     }
 }
 
@@ -83,13 +95,13 @@ pub enum InteractionStatus {
     Resolved,
     /// Its turn or its command ended before anyone answered.
     Withdrawn,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
 }
 
-/// The query of `GET /interactions`, which gives a page of interactions, the oldest first.
+/// The query of `GET /interactions`, which returns a page of interactions, the oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[into_params(parameter_in = Query)]
@@ -98,12 +110,12 @@ pub struct InteractionQuery {
     pub status: Option<InteractionStatus>,
     /// A session's id, or a unique prefix of it. Those of its descendants are included.
     pub session_id: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
     pub limit: Option<u32>,
 }
 
-/// The body of `POST /interactions/{id}/resolution`, which gives the [`Interaction`]. The first answer wins: the same
+/// The body of `POST /interactions/{id}/resolution`, which returns the [`Interaction`]. The first answer wins: the same
 /// again gets 200, another 409, and one that does not fit 422.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
@@ -136,7 +148,7 @@ pub enum Decision {
     Dismiss,
     /// Answer a question or a form, with `content`.
     Submit,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -155,13 +167,13 @@ pub enum Scope {
     Project,
     /// Also what those rules allow, in every project.
     Always,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
 }
 
-/// A session has begun to wait for a person.
+/// A session has started to wait for a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct InteractionOpened {
@@ -169,7 +181,7 @@ pub struct InteractionOpened {
     /// The tool call that waits for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_id: Option<CallId>,
-    /// The host that a sandboxed command waits to reach. Such an approval belongs to no call, and the turn goes on
+    /// The host that a sandboxed command waits to reach. Such an approval belongs to no call, and the turn continues
     /// meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,

@@ -8,7 +8,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Ancestor, Declaration, Folder, Mode, SessionId, Timestamp, TurnOutcome, Usage, Variables, Worktree};
+use crate::{
+    Ancestor, Declaration, Folder, Mode, SessionId, SessionState, Timestamp, TurnOutcome, Usage, Variables, Worktree,
+};
 
 /// How hard a model that reasons should think.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -23,7 +25,7 @@ pub enum Effort {
     #[serde(rename = "xhigh")]
     XHigh,
     Max,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -38,7 +40,7 @@ pub enum Status {
     Running,
     /// A turn is open, and waits for a person, a child, a command or a clock.
     Waiting,
-    /// From a later release.
+    /// A value from a later release.
     #[cfg(not(feature = "internal"))]
     #[serde(other)]
     Unknown,
@@ -56,11 +58,24 @@ impl fmt::Display for Status {
 pub struct Session {
     pub id: SessionId,
     pub status: Status,
+    /// What it is doing, or how it has ended.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub state: SessionState,
+    /// One line that goes with the `state`: the call that runs, what it waits for, the start of its answer, why it has
+    /// failed, or the size and checks of its change. It may be empty.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub detail: String,
+    /// The top of the repository that it works on, or else its folder. A worktree has that of its repository.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub project: String,
     pub parent_id: Option<SessionId>,
     /// The sessions above it: the topmost first, and its parent last.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub ancestors: Vec<Ancestor>,
-    /// The schedule whose run it is, or is part of.
+    /// The schedule that started it, directly or through an ancestor.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub schedule_id: Option<SessionId>,
     /// Null until the first message, unless one was given.
@@ -80,7 +95,7 @@ pub struct Session {
     pub forked_from: Option<SessionId>,
     /// How many turns have started.
     pub turns: u32,
-    /// The `seq` just before the latest turn began: follow the events after it to see that turn whole.
+    /// The `seq` just before the latest turn started: follow the events after it to see that turn whole.
     pub turn_after: u64,
     /// How the latest turn has ended. Absent while it runs, and once it is rewound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -103,7 +118,7 @@ pub struct Session {
     /// Whether it uses that node's own files, and so moves to no other.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,
-    /// Why it cannot go on just now.
+    /// Why it cannot continue just now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
     /// In a search, the text around a match.
@@ -111,7 +126,7 @@ pub struct Session {
     pub snippet: Option<String>,
 }
 
-/// The body of `POST /sessions`, which gives 201 and the [`Session`].
+/// The body of `POST /sessions`, which returns 201 and the [`Session`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[cfg_attr(feature = "internal", serde(deny_unknown_fields))]
@@ -174,7 +189,7 @@ impl NewSession {
     }
 }
 
-/// The body of `PATCH /sessions/{id}`, which gives the [`Session`]. It holds from the next step.
+/// The body of `PATCH /sessions/{id}`, which returns the [`Session`]. It applies from the next step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]
@@ -184,6 +199,7 @@ pub struct SessionPatch {
     pub cwd: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
+    /// An empty name stands for the model that a new session would get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -201,12 +217,12 @@ pub struct SessionPatch {
     pub roots: Option<Vec<Folder>>,
 }
 
-/// The query of `GET /sessions`, which gives a page of sessions, the most recently used first.
+/// The query of `GET /sessions`, which returns a page of sessions, the most recently used first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[into_params(parameter_in = Query)]
 pub struct SessionQuery {
-    /// Words that must all stand in the title, or in one message or tool result.
+    /// Words that must all appear in the title, or in one message or tool result.
     pub q: Option<String>,
     /// Only sessions with this workspace, or with a worktree that was made for it.
     pub cwd: Option<String>,
@@ -214,14 +230,16 @@ pub struct SessionQuery {
     pub status: Option<Status>,
     /// Only this session's children. With `none`, only those that have no parent.
     pub parent_id: Option<String>,
+    /// Only the sessions below this one: its children, their children, and so on.
+    pub ancestor_id: Option<String>,
     pub agent: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
     pub limit: Option<u32>,
 }
 
-/// The `format` of `GET /sessions/{id}/export`. `POST /sessions/import` takes the JSONL as its body, and gives 201 and
-/// a new [`Session`].
+/// The `format` of `GET /sessions/{id}/export`. `POST /sessions/import` takes the JSONL as its body, and returns 201
+/// and a new [`Session`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]

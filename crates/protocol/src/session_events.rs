@@ -14,6 +14,9 @@ use crate::{Declaration, Effort, Folder, Lineage, Mode, NewSchedule, SecretId, U
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SessionCreated {
     pub cwd: String,
+    /// The top of the main checkout of the repository that holds its folder. Left out if that is the folder itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     pub agent: String,
     pub environment: String,
     pub mode: Mode,
@@ -50,6 +53,12 @@ pub struct SessionCreated {
 
 #[cfg(feature = "internal")]
 impl SessionCreated {
+    /// The top of the repository that the session works on, or else the folder that it was made for.
+    pub fn project_folder(&self) -> &str {
+        let origin = self.worktree.as_ref().map(|worktree| &worktree.origin);
+        self.project.as_ref().or(origin).unwrap_or(&self.cwd)
+    }
+
     /// The ids of the session's environments, each once, with its main one first.
     pub fn environment_ids(&self) -> Vec<String> {
         let mut ids = vec![self.environment.clone()];

@@ -120,7 +120,7 @@ pub(crate) fn set_aside(sql: &dyn Sql, id: &SessionId) -> Result<()> {
     else {
         return Ok(());
     };
-    let text = format!("Its session is set aside, since its log cannot be replayed. Run `drover sessions show {id}`");
+    let text = format!("Its session is set aside because its log cannot be replayed. Run `drover sessions show {id}`");
     let attention = Some(Attention { kind: AttentionKind::Refused, text });
     let failed = WorktreeChange { status: ChangeStatus::Failed, needs_person: true, attention, merge: None, ..change };
     put(sql, &failed, seq)?;
@@ -129,6 +129,10 @@ pub(crate) fn set_aside(sql: &dyn Sql, id: &SessionId) -> Result<()> {
 
 fn get(sql: &dyn Sql, id: &SessionId) -> Result<Option<WorktreeChange>> {
     sql.query_one(&format!("{SELECT} AND session_id = ?1"), args![id], change_from_row)
+}
+
+pub(crate) fn get_if_readable(sql: &dyn Sql, id: &SessionId) -> Result<Option<WorktreeChange>> {
+    Ok(sql.query_one(&format!("{SELECT} AND session_id = ?1"), args![id], readable_change)?.flatten())
 }
 
 fn change_from_row(row: Row<'_>) -> Result<WorktreeChange> {

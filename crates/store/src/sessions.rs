@@ -6,7 +6,7 @@
 //! ancestors. A fence's `outages` is how often the connection to the database had been lost when the fence was read; a
 //! commit is refused if it has been lost again since.
 
-use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status};
+use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, SessionState, Status};
 
 use crate::{
     Commit, Error, Fence, Result, Store, Topic, changes, nodes, outbox, search,
@@ -56,6 +56,7 @@ impl Store {
             let mut found = sql.query_one(&query, args![id], |row| {
                 Ok((session_from_row(sql, row)?, Fence { head: row.get(0)?, epoch: row.get(4)?, outages }))
             })?;
+            fill_in_overviews(sql, found.as_mut().map(|(session, _)| session))?;
             // This sets the session's `notice` if it is pinned to a node that is away.
             nodes::note_absent_nodes(sql, found.as_mut().map(|(session, _)| session)).map(|()| found)
         })
@@ -72,13 +73,17 @@ impl Store {
             Some("none") => "?5 IS NOT NULL AND parent_id IS NULL",
             Some(_) => "parent_id = ?5",
         };
+        let ancestor = match filter.ancestor_id {
+            None => "?7 IS NULL",
+            Some(_) => "id IN (SELECT session_id FROM lineage WHERE ancestor = ?7)",
+        };
         self.read(move |sql| {
             let words = filter.q.as_deref().and_then(|query| search::to_backend_query(sql, query));
             let matching = search::matching_sessions(sql, "?4");
             let query = format!(
                 "SELECT used, {COLUMNS} FROM sessions
                  WHERE used < ?1 AND (?2 IS NULL OR cwd = ?2) AND (?3 IS NULL OR status = ?3)
-                 AND (?4 IS NULL OR id IN ({matching})) AND {parent}
+                 AND (?4 IS NULL OR id IN ({matching})) AND {parent} AND {ancestor}
                  AND (agent = ?6 OR ?6 IS NULL AND agent <> '{SCHEDULE}') ORDER BY used DESC"
             );
             let status = filter.status.map(|status| status.to_string());
@@ -87,11 +92,12 @@ impl Store {
                 |row: Row<'_>| Ok(session_from_row(sql, row).inspect_err(|error| tracing::error!("{error}")).ok());
             let Page { items, next } = sql.page(
                 &query,
-                args![before, filter.cwd, status, words, filter.parent_id, filter.agent],
+                args![before, filter.cwd, status, words, filter.parent_id, filter.agent, filter.ancestor_id],
                 limit,
                 read,
             )?;
             let mut items: Vec<_> = items.into_iter().flatten().collect();
+            fill_in_overviews(sql, &mut items)?;
             nodes::note_absent_nodes(sql, &mut items)?;
             if let Some(words) = &words {
                 for session in &mut items {
@@ -239,6 +245,27 @@ fn pins_to_node(event: &EventData) -> bool {
         EventData::SessionUpdated(own) => own.roots.iter().flatten().any(is_local),
         _ => false,
     }
+}
+
+/// Gives a state and a project to the sessions that an earlier release has stored, and marks those that are set aside.
+fn fill_in_overviews<'a>(sql: &dyn Sql, sessions: impl IntoIterator<Item = &'a mut Session>) -> Result<()> {
+    for session in sessions {
+        if session.project.is_empty() {
+            session.project = session.worktree.as_ref().map_or(&session.cwd, |worktree| &worktree.origin).clone();
+            (session.state, session.detail) = match session.status {
+                Status::Running => (SessionState::Running, String::new()),
+                Status::Waiting => (SessionState::Waiting, String::new()),
+                Status::Idle => changes::get_if_readable(sql, &session.id)?
+                    .and_then(|change| SessionState::of_change(&change, session.outcome))
+                    .unwrap_or((SessionState::after_turn(session.outcome, session.rewound), String::new())),
+            };
+        }
+        if let Some(error) = &session.error {
+            session.state = SessionState::SetAside;
+            session.detail = error.clone();
+        }
+    }
+    Ok(())
 }
 
 fn session_from_row(sql: &dyn Sql, row: Row<'_>) -> Result<Session> {

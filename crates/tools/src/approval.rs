@@ -33,6 +33,11 @@ impl Question {
         Self::new(Request::approval(title.into(), body.into()))
     }
 
+    /// The approval of a plan, which is to be carried out in `mode`.
+    pub(crate) fn plan(plan: &str, mode: Mode) -> Self {
+        Self::new(Request { markdown: true, ..Request::approval(format!("Carry out this plan, in {mode} mode"), plan) })
+    }
+
     /// An approval from a description whose first line, up to a colon, is the title.
     pub(crate) fn from_description(description: &str) -> Self {
         let (title, body) = description.split_once(":\n").unwrap_or((description, ""));

@@ -3,8 +3,8 @@
 //! A [`Log`] is the replayed state of a session or a schedule.
 
 use drover_protocol::{
-    ChangeRequest, EventData, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource, Usage,
-    WorktreeChange,
+    ChangeRequest, EventData, Session, SessionCreated, SessionId, SessionState, Status, Timestamp, TitleSet,
+    TitleSource, Usage, WorktreeChange,
 };
 use drover_requests::{Error, Result};
 use drover_session::{Log, State};
@@ -64,7 +64,10 @@ pub(crate) fn summarise_log(id: SessionId, log: &Log, created_at: Timestamp, upd
 
 /// A session as the API shows it. The store fills in what depends on positions.
 pub(crate) fn summarise(id: SessionId, state: &State, created_at: Timestamp, updated_at: Timestamp) -> Session {
+    let (overall_state, detail) = state.overview();
     Session {
+        state: overall_state,
+        detail,
         status: state.status(),
         title: state.title().map(str::to_owned),
         forked_from: state.forked_from.clone(),
@@ -88,6 +91,9 @@ fn summarise_settings(
     Session {
         id,
         status: Status::Idle,
+        state: SessionState::New,
+        detail: String::new(),
+        project: settings.project_folder().to_owned(),
         parent_id: settings.lineage.ancestors.last().map(|parent| parent.id.clone()),
         ancestors: settings.lineage.ancestors.clone(),
         schedule_id: settings.lineage.schedule_id.clone(),

@@ -54,6 +54,9 @@ impl State {
             settings.agent = agent;
         }
         if let Some(cwd) = cwd {
+            if cwd != settings.cwd {
+                settings.project.take_if(|project| !std::path::Path::new(&cwd).starts_with(project));
+            }
             settings.cwd = cwd;
         }
         if let Some(roots) = roots {

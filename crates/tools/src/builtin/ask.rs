@@ -110,7 +110,7 @@ impl Args {
         let question = self.question.trim();
         let title = shorten(question.lines().next().unwrap_or_default(), MAX_TITLE).into_owned();
         let body = if title == question { String::new() } else { question.to_owned() };
-        Request { kind, title, body, diff: None, rules: Vec::new(), response_schema: Some(schema), dismissible: true }
+        Request { kind, response_schema: Some(schema), dismissible: true, ..Request::approval(title, body) }
     }
 }
 

@@ -72,7 +72,7 @@ impl Tool for Plan {
         if tools.mode() != Mode::Plan {
             return Err(Output::error("The session is not in plan mode, so go on without an approval."));
         }
-        let question = Question::approval(format!("Carry out this plan, in {} mode", tools.working_mode), &args.plan);
+        let question = Question::plan(&args.plan, tools.working_mode);
         Ok(Some(Question { mode: Some(tools.working_mode), ..question }))
     }
 

@@ -54,7 +54,8 @@ pub async fn actions_and_question(
             // The agent's diff of a whole file does not show what is lost.
             let replaces = name == "write" && tools.stat(paths.first().map_or("", String::as_str)).await?.size > 0;
             let files = summary(tools, &real);
-            let title = if replaces { format!("Replace all that {files} holds") } else { format!("Change {files}") };
+            let title =
+                if replaces { format!("Replace the whole content of {files}") } else { format!("Change {files}") };
             let mut question = approval(title, &listing(tools, &real), *dismissible);
             question.request.diff = Some(diff.clone());
             question
@@ -95,8 +96,7 @@ pub async fn actions_and_question(
         }
         RequestedAction::Plan { plan } => {
             let mode = (tools.mode() == Mode::Plan).then_some(tools.working_mode);
-            let title = format!("Carry out this plan, in {} mode", tools.working_mode);
-            Question { mode, ..Question::approval(title, plan) }
+            Question { mode, ..Question::plan(plan, tools.working_mode) }
         }
         RequestedAction::Answer { request } => Question::new(request.clone()),
     };

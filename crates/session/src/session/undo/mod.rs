@@ -94,6 +94,11 @@ impl Undo {
         self.rewind_history.forget_checkpoints();
     }
 
+    /// For a session that has had a worktree: whether a turn has begun elsewhere since.
+    pub(super) fn has_worked_outside_worktree(&self) -> bool {
+        self.last_worktree.is_none()
+    }
+
     pub(super) fn forget_worktree(&mut self) {
         self.last_worktree = None;
     }
@@ -147,7 +152,7 @@ impl State {
         let past = &self.undo.rewind_history;
         let mut from = 0;
         if let Some(turn) = turn {
-            let unknown = || Refusal::NothingToUndo(format!("turn {turn} has not happened, or has been undone"));
+            let unknown = || Refusal::NothingToUndo(format!("turn {turn} does not exist, or was already undone"));
             from = past.points.iter().position(|point| point.turn == turn).ok_or_else(unknown)?;
         }
         Ok(past.join(past.points[from..].iter().map(|point| &point.files)))
