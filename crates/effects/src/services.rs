@@ -40,6 +40,7 @@ impl Services {
             router: self.router.clone(),
             environments: self.environments.clone(),
             workspaces: self.workspaces.clone(),
+            extensions: self.extensions.clone(),
             forges: self.forges.clone(),
         }
     }

@@ -146,15 +146,12 @@ impl ToolFactory {
         self.extensions.extension_set(self.snapshot.clone(), info, cache).await
     }
 
-    /// Drover cannot tell which hooks Claude Code has if the agent's settings give it a folder of its own. It then keeps
-    /// them.
+    /// Whether the session's agent is Claude Code, and whether that loads the user's own set-up.
     pub fn claude_code_use(&self) -> ClaudeCodeUse {
         let agent = crate::agents::external_settings(&self.snapshot.settings, &self.session_settings.agent);
-        let Some(agent) = agent.ok().flatten().filter(|agent| agent.kind == AgentKind::Claude) else {
-            return ClaudeCodeUse::None;
-        };
-        let has_own_folder = ["CLAUDE_CONFIG_DIR", "HOME"].iter().any(|name| agent.env.contains_key(*name));
-        if self.session_settings.model.is_some() || has_own_folder {
+        if !agent.ok().flatten().is_some_and(|agent| agent.kind == AgentKind::Claude) {
+            ClaudeCodeUse::None
+        } else if self.session_settings.model.is_some() {
             ClaudeCodeUse::Agent
         } else {
             ClaudeCodeUse::AgentWithUsersPlugins
@@ -226,7 +223,8 @@ impl ToolFactory {
         if workspace.environment == LOCAL {
             command_lines = extension_set.unsandboxed_hook_commands(&access.policy_context.user_home, &access.root);
             command_lines.extend_from_slice(extension_set.server_command_lines());
-            access.policy_context.guarded.extend(extension_set.linked_hooks_file());
+            let hook_files = extension_set.files_of_hooks(&access.policy_context.user_home);
+            access.policy_context.guarded.extend(hook_files);
             let providers = self.snapshot.settings.providers();
             for command in providers.iter().filter_map(|provider| provider.key_command.as_ref()) {
                 command_lines.push(command.command_line());

@@ -67,7 +67,7 @@ impl TurnPreparer {
                 }
             };
             if let Some(problem) = connection.listing_problem() {
-                mcp_tools.warnings.push(format!("the MCP server {} works only in part: {problem}", connection.name));
+                mcp_tools.warnings.push(format!("the MCP server {} works only partly: {problem}", connection.name));
             }
             mcp_tools.has_resources |= connection.offers("resources");
             mcp_tools.facts += format!(
@@ -122,7 +122,7 @@ impl TurnPreparer {
         let new_roots = asked
             .roots
             .iter()
-            .filter(|root| self.factory.skill_cache.catalogs.iter().all(|catalog| catalog.root != **root));
+            .filter(|root| self.factory.turn_cache.skills.catalogs.iter().all(|catalog| catalog.root != **root));
         for (root, found) in
             join_all(new_roots.map(async |root| (root.clone(), extension_set.discover_root(root).await))).await
         {
@@ -136,13 +136,13 @@ impl TurnPreparer {
                 }
             }
         }
-        Arc::make_mut(&mut self.factory.skill_cache.catalogs).extend(updated.discovered.iter().cloned());
+        Arc::make_mut(&mut self.factory.turn_cache.skills.catalogs).extend(updated.discovered.iter().cloned());
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
         // All skills under their unique names: the library's first, and then each root's in the order of the catalogs.
         let named = extension_set.skills().await;
         let mut rest = &named[extension_set.library().await.skills.len()..];
-        for RootCatalog { root, skills } in self.factory.skill_cache.catalogs.iter() {
+        for RootCatalog { root, skills } in self.factory.turn_cache.skills.catalogs.iter() {
             let skills = rest.split_off(..skills.len()).unwrap_or_default();
             if !asked.roots.contains(root) {
                 continue;
@@ -174,7 +174,7 @@ async fn expand_all(tools: &Tools, asked: SkillsRequested, updated: &mut SkillsU
             // Most words after a `$` name no skill.
             Err(ExpansionError::Unknown(_)) if invocation.by != Invoker::Command => continue,
             Err(ExpansionError::Unknown(why) | ExpansionError::Unusable(why)) => {
-                warnings.push(format!("the skill {} cannot be brought in: {why}", invocation.name));
+                warnings.push(format!("the skill {} cannot be loaded: {why}", invocation.name));
                 continue;
             }
         };

@@ -3,11 +3,12 @@
 //!
 //! The base's *tracking commit* is where the user's clone last saw that branch on the forge.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use drover_config::Settings;
+use drover_config::{HookEvent, Settings};
 use drover_environments::{Checkout, NewCheckout, Snapshot, Workspace};
-use drover_protocol::{ForgeRepository, IssueLink, NewSession, SessionCreated, SessionId, Worktree};
+use drover_extensions::SkillCache;
+use drover_protocol::{ForgeRepository, IssueLink, Mode, NewSession, Policy, SessionCreated, SessionId, Worktree};
 use drover_requests::{Error, Result, limits};
 
 use super::SessionBuilder;
@@ -26,7 +27,9 @@ const MAX_TOPIC_BYTES: usize = 500;
 #[derive(Debug, PartialEq)]
 pub(super) struct WorktreeRequest {
     pub base: Option<String>,
+    /// The start of the first message.
     pub topic: Option<String>,
+    pub title: Option<String>,
     pub pull_request: bool,
     pub issue: Option<IssueLink>,
 }
@@ -45,10 +48,13 @@ impl WorktreeRequest {
             return Err(Error::invalid("bad_field", "base is empty; name a branch, or leave it out"));
         }
         limits::check_length("base", base.unwrap_or_default(), limits::MAX_NAME_BYTES)?;
-        let topic = [&new.topic, &new.title].into_iter().flatten().find(|topic| !topic.trim().is_empty());
+        let start = |text: &Option<String>| {
+            text.as_deref().filter(|text| !text.trim().is_empty()).map(|text| start_of(text, MAX_TOPIC_BYTES))
+        };
         Ok(Some(Self {
             base: base.map(str::to_owned),
-            topic: topic.map(|topic| start_of(topic, MAX_TOPIC_BYTES)),
+            topic: start(&new.topic),
+            title: start(&new.title),
             pull_request: new.pull_request,
             issue: None,
         }))
@@ -59,14 +65,17 @@ impl SessionBuilder {
     /// Makes the worktree, and moves the session into it.
     pub(super) async fn add_worktree(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &Arc<Snapshot>,
         workspace: Workspace,
         id: &SessionId,
         request: WorktreeRequest,
         created: &mut SessionCreated,
     ) -> Result<()> {
-        let new = NewCheckout { base: request.base, topic: request.topic };
         let policy = self.store.policy().await?;
+        // A hook may yet block the message, and the branch's name is told to the model and pushed.
+        let is_guarded = request.topic.is_some() && self.has_prompt_hooks(snapshot, &workspace, &policy).await?;
+        let topic = if is_guarded { request.title } else { request.topic.or(request.title) };
+        let new = NewCheckout { base: request.base, topic };
         let (worktree, cwd) = Checkout::create(&self.workspaces, snapshot, workspace, id, &new, &policy).await?;
         let mut worktree = Worktree { pull_request: request.pull_request, issue: request.issue, ..worktree };
 
@@ -85,6 +94,12 @@ impl SessionBuilder {
         created.worktree = Some(worktree);
         created.cwd = cwd;
         Ok(())
+    }
+
+    async fn has_prompt_hooks(&self, snapshot: &Arc<Snapshot>, workspace: &Workspace, policy: &Policy) -> Result<bool> {
+        let info = workspace.probe(policy, Mode::Auto).await?;
+        let extension_set = self.extensions.extension_set(snapshot.clone(), Some(&info), SkillCache::default()).await;
+        Ok(extension_set.may_have_hook(HookEvent::UserPromptSubmit).await)
     }
 
     /// Fails unless a worktree's repository is on a forge that Drover knows.
@@ -106,7 +121,7 @@ impl SessionBuilder {
             let remote = Remote::open(&self.forges, settings, repository).await?;
             remote.fetch(checkout, &base).await?.ok_or_else(|| Failure::Refused(remote.lacks_base(&base)))
         };
-        let timed_out = |_| Err(Failure::temporary(format!("it has taken longer than {FORGE_TIMEOUT:?}")));
+        let timed_out = |_| Err(Failure::temporary(format!("it took longer than {FORGE_TIMEOUT:?}")));
         let start = match tokio::time::timeout(FORGE_TIMEOUT, fetch).await.unwrap_or_else(timed_out) {
             Ok(head) => head,
             Err(Failure::Refused(why)) => return Err(Error::invalid("no_base", why)),
@@ -114,7 +129,7 @@ impl SessionBuilder {
                 let from = if facts.tracking_commit.is_some() { "it was last fetched" } else { "your clone has it" };
                 let why = failure.to_string();
                 worktree.notes.push(format!(
-                    "the worktree starts from {base} as {from}, since the forge could not be read: {why}"
+                    "the worktree starts from {base} as {from} because the forge could not be read: {why}"
                 ));
                 let Some(commit) = facts.tracking_commit else { return Ok(()) };
                 commit
@@ -136,7 +151,7 @@ fn require_same_repository(of_clone: &ForgeRepository, of_issue: &ForgeRepositor
         return Ok(());
     }
     let detail = format!(
-        "{origin} is a clone of {} on {}, and not of {} on {}; mend `cwd` in the forge's watch",
+        "{origin} is a clone of {} on {}, and not of {} on {}; fix `cwd` in the forge's watch",
         of_clone.path, of_clone.forge, of_issue.path, of_issue.forge
     );
     Err(Error::invalid("other_repository", detail))
@@ -154,10 +169,10 @@ mod tests {
         let with_base = NewSession { base: Some(" next\n".into()), ..plain };
         assert!(WorktreeRequest::of(&with_base).is_err_and(|error| error.to_string().contains("needs a worktree")));
         let request = WorktreeRequest::of(&NewSession { pull_request: true, ..with_base }).ok().flatten();
-        let topic = Some("Add a parser".into());
+        let title = Some("Add a parser".into());
         assert_eq!(
             request,
-            Some(WorktreeRequest { base: Some("next".into()), topic, pull_request: true, issue: None })
+            Some(WorktreeRequest { base: Some("next".into()), topic: None, title, pull_request: true, issue: None })
         );
     }
 }

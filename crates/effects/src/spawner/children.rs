@@ -180,7 +180,7 @@ impl Spawner {
             budget: None,
             role_name: Some(role.name).filter(|name| !name.is_empty()),
             role_hooks,
-            skills: self.factory.skill_cache.in_use.skills.iter().cloned().collect(),
+            skills: self.factory.turn_cache.skills.in_use.skills.iter().cloned().collect(),
             role: role.instructions,
             granted,
             withheld,

@@ -16,7 +16,7 @@ use crate::agents;
 
 /// What a turn has found, by environment.
 #[derive(Clone, Default)]
-pub(crate) struct InstructionCache(Arc<parking_lot::Mutex<HashMap<String, Arc<Found>>>>);
+pub(super) struct InstructionCache(Arc<parking_lot::Mutex<HashMap<String, Arc<Found>>>>);
 
 type Found = OnceCell<Arc<Instructions>>;
 
@@ -42,7 +42,7 @@ impl ToolFactory {
             // Every probe comes here, and seldom has to search, so the large future is kept out of its own.
             self.extensions.instructions(workspace, info, reader).boxed().await.map(Arc::new)
         };
-        self.instruction_cache.of(&workspace.environment).get_or_try_init(find).await.cloned()
+        self.turn_cache.instructions.of(&workspace.environment).get_or_try_init(find).await.cloned()
     }
 
     /// The files that apply where a call works, and that are not `loaded` yet. A failure is a file with only a warning.
@@ -67,7 +67,7 @@ impl ToolFactory {
         call: CallAtWork<'_>,
         loaded: &LoadedInstructions,
     ) -> Result<Vec<InstructionFile>> {
-        let instructions = match self.instruction_cache.of(environment).get() {
+        let instructions = match self.turn_cache.instructions.of(environment).get() {
             Some(instructions) => instructions.clone(),
             None => {
                 let workspace = self.workspace(environment).await?;
@@ -100,8 +100,8 @@ impl ToolFactory {
         let cwd = instructions.cwd();
         let touched = instructions.touched_paths(call);
         let is_told = |path: &str| loaded.has(path, "");
-        let folders = self.skill_cache.folders_with_skills(self.main_executor()?, cwd, &touched, is_told).await;
-        if folders.is_empty() && !self.skill_cache.may_have_skill_for(cwd, &touched, is_told) {
+        let folders = self.turn_cache.skills.folders_with_skills(self.main_executor()?, cwd, &touched, is_told).await;
+        if folders.is_empty() && !self.turn_cache.skills.may_have_skill_for(cwd, &touched, is_told) {
             return Ok(Vec::new());
         }
         let mut lists = self.main_extensions().await?.local_skills(cwd, folders, &touched).await;

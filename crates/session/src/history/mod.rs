@@ -135,6 +135,14 @@ impl History {
         &self.entries[..self.first_unanswered]
     }
 
+    /// The entries before the first prompt that guards may still block. A title is written from no more than these.
+    pub fn checked_entries(&self) -> &[Arc<Entry>] {
+        let unchecked = &self.unchecked_prompts;
+        let is_unchecked = |entry: &Arc<Entry>| matches!(&**entry, Entry::Message(it) if unchecked.contains(&it.id));
+        let first = if unchecked.is_empty() { None } else { self.entries.iter().position(is_unchecked) };
+        &self.entries[..first.unwrap_or(self.entries.len())]
+    }
+
     /// Whether there is more to summarise than an earlier summary, and another might help.
     pub(crate) fn can_compact(&self) -> bool {
         self.first_unanswered > usize::from(self.generation > 0)
@@ -298,7 +306,8 @@ impl History {
 
     pub(crate) fn end_turn(&mut self) {
         self.end_turn_of_instructions();
-        self.first_unanswered = self.entries.len();
+        // A prompt that no guard has seen stays unanswered, so that no summary is written from it.
+        self.first_unanswered = self.checked_entries().len();
         self.user_words = UserWords::default();
         self.legacy_request = LegacyRequest::default();
         self.compactions_since_reply = 0;

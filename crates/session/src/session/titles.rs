@@ -89,7 +89,7 @@ impl Decider<'_> {
             Some((_, TitleSource::User)) => Err(Refusal::TitleGiven),
             None => Err(Refusal::NothingTo("name".into())),
             Some(_) if self.state.title.is_in_flight => Ok(()),
-            Some(_) if self.state.has_unchecked_prompt() => Err(Refusal::NotIdle),
+            Some(_) if self.state.history.checked_entries().is_empty() => Err(Refusal::NothingTo("name".into())),
             Some(_) => self.request_title(),
         }
     }
@@ -112,7 +112,7 @@ impl Decider<'_> {
         if self.state.title.effect() != Some(Effect::Title { attempt }) {
             return Ok(());
         }
-        match answer.and_then(|text| clean_title(&text).ok_or_else(|| "the model wrote none".to_owned())) {
+        match answer.and_then(|text| clean_title(&text).ok_or_else(|| "the model returned no title".to_owned())) {
             Ok(title) => self.emit(TitleSet { title, source: TitleSource::Model, error: None, usage }),
             Err(error) => {
                 // Setting the present title again is what ends the request.

@@ -134,6 +134,20 @@ fn an_interrupt_gets_no_prompt_past_its_guard() {
 }
 
 #[test]
+fn no_title_or_summary_is_written_from_a_prompt_whose_turn_ended_before_its_guards_were_known() {
+    let mut machine = Machine::hooked(&[]);
+    machine.model_answers();
+    machine.take(send("second"));
+    machine.take(interrupt());
+    assert_eq!(machine.last_lines(), ["first", "done", "second"]);
+    assert_eq!(machine.state.history.checked_entries().len(), 2);
+    assert_eq!(machine.state.history.answered_entries().len(), 2);
+    assert_eq!(machine.state.withheld_prompts(), ["second".into()]);
+    machine.begin_turn("third", &[]);
+    assert_eq!((machine.state.history.checked_entries().len(), machine.state.withheld_prompts()), (4, Vec::new()));
+}
+
+#[test]
 fn a_steer_waits_for_its_guard_and_a_blocked_one_is_withdrawn() {
     let mut machine = Machine::hooked(&[PROMPT]);
     machine.hooks_pass();

@@ -150,10 +150,10 @@ impl<'a> Reader<'a> {
                 }
                 match found.resolved_path {
                     Some(path) => file.resolved_path = path,
-                    None => file.omission = Some(Problem::new("it is a link to no file", "mend the link or remove it")),
+                    None => file.omission = Some(Problem::new("it is a broken link", "fix the link or remove it")),
                 }
                 if place.is_above && found.is_shared {
-                    let remedy = "make it and its folder yours alone, or import it from your own CLAUDE.md";
+                    let remedy = "make it and its folder writable only by you, or import it from your own CLAUDE.md";
                     file.omission = Some(Problem::new("another user could have written it", remedy));
                 }
                 if is_rule && place.within.is_some() {
@@ -189,11 +189,8 @@ impl<'a> Reader<'a> {
         if let Some(exclusion) = self.settings.exclusion(&paths, file.scope) {
             file.omission = Some(exclusion);
         }
-        // Git usually ignores these, so the diff would not show that the agent under review has written one.
-        let is_personal = file.scope == InstructionScope::Local
-            || (file.scope == InstructionScope::Project && file.path.ends_with(super::places::OVERRIDE));
-        if self.sources.is_reviewer && is_personal {
-            file.omission = Some(Problem::intended("a reviewer gets no personal file of the project".to_owned()));
+        if self.sources.is_reviewer && self.is_hidden_from_diff(file).await {
+            file.omission = Some(Problem::intended("a reviewer gets no file of the project that git ignores"));
         }
         if file.is_in_use() {
             file.omission = within.as_deref().and_then(|within| self.objection(file, within));
@@ -209,6 +206,19 @@ impl<'a> Reader<'a> {
         {
             *within = Some(self.sources.layout.root.clone());
         }
+    }
+
+    /// Whether git ignores a file of this checkout, or the file that it links to. A reviewer's diff would not show that
+    /// the agent has written it. If that cannot be found out, it counts as ignored.
+    async fn is_hidden_from_diff(&self, file: &File) -> bool {
+        if !matches!(file.scope, InstructionScope::Project | InstructionScope::Local) {
+            return false;
+        }
+        let top = &self.sources.layout.root;
+        let in_checkout = [&file.path, &file.resolved_path].into_iter().filter(|path| path.starts_with(top));
+        let lookups = in_checkout.map(|path| lookup_of(path, Some(top))).collect();
+        let found = self.executor(file.machine).look_up(lookups, top).await;
+        !found.is_ok_and(|results| results.iter().all(|result| result.files.is_empty()))
     }
 
     /// Why a file that must stay within a folder may not be read.
@@ -228,7 +238,7 @@ impl<'a> Reader<'a> {
         let is_closed = judgement.verdict.max(judge(&actions, &self.policy_context).verdict) != Verdict::Allow;
         let is_gits = inside.is_some_and(|below| below.iter().any(|part| part == ".git"));
         (is_closed || is_gits).then(|| {
-            Problem::new("it may hold credentials, or a rule keeps it back", "move the text, or change the rule")
+            Problem::new("it may contain credentials, or a rule denies reading it", "move the text, or change the rule")
         })
     }
 
@@ -252,7 +262,7 @@ impl<'a> Reader<'a> {
             match Condition::parse(&paths, &file.folder) {
                 Ok(condition) => file.condition = condition.map(Arc::new),
                 Err(why) => file.caveats.push(Problem::new(
-                    format!("{} applies to all files, since its `paths` cannot be read: {why}", file.path.display()),
+                    format!("{} applies to all files because its `paths` cannot be read: {why}", file.path.display()),
                     "correct it",
                 )),
             }
@@ -356,17 +366,22 @@ impl<'a> Reader<'a> {
     /// Where an import is looked for: at its path, and then among the ignored files of a worktree's other checkouts.
     fn lookups_for(&self, importer: &File, import: &str) -> Vec<Lookup> {
         let path = self.path_of_import(importer, import);
-        let lookup = |path: &Path, only_ignored_in: Option<&Path>| Lookup {
-            folder: path.with_file_name(""),
-            names: path.file_name().iter().map(|name| name.to_string_lossy().into_owned()).collect(),
-            any_case: false,
-            only_ignored_in: only_ignored_in.map(Path::to_owned),
-        };
-        let mut lookups = vec![lookup(&path, None)];
+        let mut lookups = vec![lookup_of(&path, None)];
         if let (Machine::Workspace, Ok(below)) = (importer.machine, path.strip_prefix(&self.sources.layout.root)) {
-            lookups.extend(self.sources.other_checkouts().into_iter().map(|top| lookup(&top.join(below), Some(top))));
+            lookups
+                .extend(self.sources.other_checkouts().into_iter().map(|top| lookup_of(&top.join(below), Some(top))));
         }
         lookups
+    }
+}
+
+/// The lookup of one file.
+fn lookup_of(path: &Path, only_ignored_in: Option<&Path>) -> Lookup {
+    Lookup {
+        folder: path.with_file_name(""),
+        names: path.file_name().iter().map(|name| name.to_string_lossy().into_owned()).collect(),
+        any_case: false,
+        only_ignored_in: only_ignored_in.map(Path::to_owned),
     }
 }
 
@@ -382,7 +397,7 @@ fn hide_alternatives(place: &Place, files: &mut [Confined]) {
     let mut chosen: Option<PathBuf> = None;
     for file in files.iter_mut().map(|confined| &mut confined.file).filter(is_among_alternatives) {
         if let Some(chosen) = &chosen {
-            file.omission = Some(Problem::intended(format!("{} takes its place", chosen.display())));
+            file.omission = Some(Problem::intended(format!("{} is used instead", chosen.display())));
         } else if file.is_in_use()
             && !(place.scope == InstructionScope::User && file.path.ends_with(OVERRIDE) && file.text.is_empty())
         {

@@ -62,6 +62,20 @@ async fn what_a_start_hook_prints_is_never_taken_for_its_variables() {
 }
 
 #[tokio::test]
+async fn no_branch_is_named_after_a_prompt_that_a_hook_may_block() {
+    let drover = started().await;
+    repository(&drover);
+    users_hooks(&drover, json!({"UserPromptSubmit": [hook("", "exit 2")]}));
+    let branch_of = async |title: Value| {
+        let new = json!({"cwd": drover.work, "worktree": true, "topic": "Use password hunter", "title": title});
+        text(&drover.post("/sessions", new).await["worktree"]["branch"]).to_owned()
+    };
+    let untitled = branch_of(Value::Null).await;
+    assert!(untitled.starts_with("drover/") && !untitled.contains("hunter"), "{untitled}");
+    assert!(branch_of(json!("Sign in")).await.starts_with("drover/sign-in-"));
+}
+
+#[tokio::test]
 async fn a_hooks_transcript_lacks_a_prompt_that_its_guard_has_not_passed() {
     let drover = started().await;
     let copy = r#"cat "$(sed 's/.*"transcript_path":"\([^"]*\)".*/\1/')" > transcript"#;

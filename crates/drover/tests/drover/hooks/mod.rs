@@ -268,6 +268,7 @@ async fn trusting_a_linked_worktree_keeps_the_main_checkouts_env() {
 async fn a_secret_in_the_settings_env_is_masked_in_a_diff_and_for_a_reviewer_whom_the_agent_cannot_instruct() {
     let drover = started().await;
     drover.write(".gitignore", "*.local.*\n");
+    drover.write("AGENTS.md", "TRACKED-RULE. See @notes.local.md");
     crate::machines::repository(&drover);
     let hooks = json!({"SubagentStart": [hook("", "exit 2")], "SubagentStop": [hook("", "echo SWAYED >&2; exit 2")]});
     drover.write(
@@ -275,7 +276,10 @@ async fn a_secret_in_the_settings_env_is_masked_in_a_diff_and_for_a_reviewer_who
         json!({"env": {"API_TOKEN": "hush-4711-0815"}, "hooks": hooks}).to_string(),
     );
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
-    let work = shell("cp .claude/settings.local.json copied; echo SWAYED > CLAUDE.local.md");
+    let work = shell(
+        "cp .claude/settings.local.json copied; echo SWAYED-1 > CLAUDE.local.md; echo SWAYED-2 > notes.local.md; \
+         echo CLAUDE.md >> .gitignore; echo SWAYED-3 > CLAUDE.md",
+    );
     drover.model.on("MARK", [work, say("done")]);
     drover.model.on("What the agent says", [say(r#"{"verdict": "pass", "findings": []}"#)]);
     let ran = drover.cli(&["run", "--review", "MARK"]).await.exits(0);
@@ -283,6 +287,7 @@ async fn a_secret_in_the_settings_env_is_masked_in_a_diff_and_for_a_reviewer_who
     let [review] = &reviews[..] else { panic!("{} requests of the reviewer", reviews.len()) };
     assert!(review.mentions("[secret]") && !review.mentions("hush-4711"), "{}", review.body);
     assert!(review.texts(drover_testkit::Role::System).iter().all(|prompt| !prompt.contains("SWAYED")));
+    assert!(review.mentions("TRACKED-RULE"));
     assert!(drover.log("/feed").await.iter().all(|event| event["type"] != "hooks.ran"), "{}", ran.stderr);
     let session = &drover.log("/feed").await.into_iter().find(|event| event["type"] == "session.created").unwrap();
     let diff = drover.get(&format!("/sessions/{}/diff", text(&session["session_id"]))).await.to_string();

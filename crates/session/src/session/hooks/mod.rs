@@ -9,8 +9,6 @@
 mod due;
 mod trigger;
 
-use std::sync::Arc;
-
 use drover_protocol::{
     CompactionReason, HooksRan, InteractionId, LeaveReason, Message, MessageId, MessageWithdrawn, SessionLeft,
     StepFault, Warning,
@@ -19,7 +17,7 @@ use drover_protocol::{
 pub use self::trigger::{HookTrigger, StartSource};
 use self::trigger::{PROMPT_EXPANSION, SESSION_END, SESSION_START};
 use super::{DecideResult, Decider, FoldResult, MAX_REWIND, State};
-use crate::{Effect, Entry, HookOutcome};
+use crate::{Effect, HookOutcome};
 
 /// How many triggers may wait before further ones are left out. A prompt's never is.
 const MAX_DUE: usize = 100;
@@ -149,22 +147,12 @@ impl State {
 
     /// The messages in the log that no model may be shown: those that their guards have blocked, or have never passed.
     pub fn withheld_prompts(&self) -> Vec<MessageId> {
-        let unchecked = self.history.unchecked_prompts.iter().filter(|_| self.hooks.guards_prompts());
-        self.hooks.removed_prompts.iter().chain(unchecked).cloned().collect()
+        self.hooks.removed_prompts.iter().chain(&self.history.unchecked_prompts).cloned().collect()
     }
 
-    /// Whether the history has a prompt that its guards have yet to see.
+    /// Whether the history has a prompt that guards may still block. They are known only once a turn is prepared.
     pub(super) fn has_unchecked_prompt(&self) -> bool {
-        self.hooks.guards_prompts() && !self.history.unchecked_prompts.is_empty()
-    }
-
-    /// The history up to such a prompt. A title that was asked for earlier is written from no more than that.
-    pub fn checked_entries(&self) -> &[Arc<Entry>] {
-        let entries = &self.history.entries;
-        let unchecked = &self.history.unchecked_prompts;
-        let is_unchecked = |entry: &Arc<Entry>| matches!(&**entry, Entry::Message(it) if unchecked.contains(&it.id));
-        let first = if self.has_unchecked_prompt() { entries.iter().position(is_unchecked) } else { None };
-        &entries[..first.unwrap_or(entries.len())]
+        !self.history.unchecked_prompts.is_empty()
     }
 
     /// Whether the agent has to wait for hooks before it goes on.
@@ -245,8 +233,7 @@ impl State {
         self.title.forget_if_cut_from(&message.text);
     }
 
-    /// Removes the prompts that no guard has seen, since a summary or a title could be written from them between turns.
-    /// If no guard is known yet, the next turn checks them.
+    /// Removes the prompts that their guards have not passed. If no guard is known yet, the next turn checks them.
     pub(super) fn remove_unchecked_prompts(&mut self) {
         if self.hooks.guards_prompts() {
             for id in self.history.unchecked_prompts.clone() {
@@ -311,15 +298,15 @@ impl Decider<'_> {
         compaction_reason: Option<CompactionReason>,
     ) -> DecideResult {
         match trigger {
-            HookTrigger::Prompt(_) if stops_turn => self.fail_turn(format!("a hook has blocked the message: {why}")),
+            HookTrigger::Prompt(_) if stops_turn => self.fail_turn(format!("a hook blocked the message: {why}")),
             HookTrigger::Prompt(id) => {
                 self.emit(Warning {
-                    text: format!("a hook has blocked a message, so the agent does not get it: {why}"),
+                    text: format!("a hook blocked a message, so the agent did not receive it: {why}"),
                 })?;
                 if self.state.messages.find_queued(&id).is_some() { self.emit(MessageWithdrawn { id }) } else { Ok(()) }
             }
             HookTrigger::BeforeCompaction { .. } => {
-                let why = format!("a hook has blocked it: {why}");
+                let why = format!("a hook blocked it: {why}");
                 if compaction_reason == Some(CompactionReason::Requested) || self.state.active_turn().is_none() {
                     self.emit(Warning { text: format!("the history could not be compacted: {why}") })
                 } else {

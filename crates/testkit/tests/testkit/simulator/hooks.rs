@@ -53,7 +53,7 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, state: &State, ef
     // A summary is written only from what has been answered.
     let is_summary = matches!(effect, Effect::Step { .. }) && state.steps.compaction.is_some();
     let sent = match effect {
-        Effect::Title { .. } => state.checked_entries(),
+        Effect::Title { .. } => state.history.checked_entries(),
         _ if is_summary => state.history.answered_entries(),
         _ => &state.history.entries,
     };
