@@ -10,7 +10,8 @@ use std::sync::Arc;
 use drover_environments::{Workspace, WorkspaceInfo};
 use drover_mcp::Server;
 use drover_protocol::{
-    LogLine, McpServer, MessageExpansion, PlaceQuery, SessionServers, Skill, SkillList, SkillPackage, SlashCommand,
+    InventoryItem, LogLine, McpServer, MessageExpansion, PlaceQuery, SessionServers, Skill, SkillList, SkillPackage,
+    SlashCommand,
 };
 use drover_requests::{Error, Result};
 use drover_skills::{Document, ENTRY};
@@ -90,6 +91,18 @@ impl Extensions {
                 "/{name} is the project's, which is not trusted as it stands; read it with `drover policy trust`"
             );
             return Err(Error::invalid("untrusted_command", detail));
+        }
+        if let Some((plugin, _)) = name.split_once(':') {
+            let start_of_id = format!("{plugin}@");
+            let mut items = extension_set.plugin_inventory(&workspace, &info).into_iter();
+            if let Some(InventoryItem { name: id, reason: Some(reason), remedy: Some(remedy), .. }) =
+                items.find(|item| !item.in_use && item.name.to_lowercase().starts_with(&start_of_id))
+            {
+                return Err(Error::invalid(
+                    "bad_command",
+                    format!("/{name} needs the plugin {id}: {reason}; {remedy}"),
+                ));
+            }
         }
         unchanged(text)
     }

@@ -54,6 +54,7 @@ async fn same_name_elsewhere(tools: &Tools, path: &Path) -> Option<Vec<PathBuf>>
         context: 0,
         limit: MAX_SUGGESTIONS,
         private_paths: tools.workspace.policy_context.private_paths(),
+        includes_ignored: false,
     };
     let found = tokio::time::timeout(MAX_SEARCH_TIME, tools.executor.search(search)).await.ok()?.ok()?;
     Some(found.hits.into_iter().map(|hit| hit.path).filter(|other| other.parent() != path.parent()).collect())

@@ -51,6 +51,7 @@ pub async fn search(
         limit: if lines.is_some() { MAX_LINES } else { MAX_FILES },
         private_paths,
         root: root.path.clone(),
+        includes_ignored: false,
     };
     let mut found = tools.executor.search(search).await?;
     let is_open = drover_policy::readable_files_filter(&root.path, &tools.workspace.policy_context);

@@ -24,6 +24,13 @@ async fn furnished() -> Drover {
         ("../home/.claude.json", r#"{"mcpServers": {"mine": {"command": "true"}}}"#),
         ("CLAUDE.md", "See @missing.md"),
         ("src/AGENTS.md", "Use tabs."),
+        (".gitignore", "*.local.md\nnode_modules\n"),
+        ("src/CLAUDE.local.md", "Use my database."),
+        ("node_modules/left-pad/CLAUDE.md", "Pad on the left."),
+        (".claude/skills/flat.md", "Not in a folder."),
+        (".claude/skills/README.md", "Our skills."),
+        (".claude/skills/misnamed/misnamed.md", "Not named as a skill is."),
+        (".claude/skills/ship/notes/ports.md", "A part of a skill."),
         (".claude/rules/tests.md", "---\npaths: [\"tests/**\"]\n---\nNo sleeps."),
         (".claude/settings.json", &settings.to_string()),
         (".claude/skills/ship/SKILL.md", "---\ndescription: Ships\n---\nShip it."),
@@ -57,7 +64,7 @@ async fn it_lists_each_part_and_says_what_to_do_about_those_left_out() {
     let untrusted = in_use(&drover).await;
     let printed = drover.cli(&["doctor"]).await.prints("ok      instructions ~/.claude/CLAUDE.md\n");
     let printed = printed.prints("warning command      /greet (.claude/commands/greet.md)\n");
-    printed.prints("In use: 6 of 16. For 5 of the rest, run `drover policy trust`.");
+    printed.prints("In use: 7 of 19. For 5 of the rest, run `drover policy trust`.");
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
     let trusted = in_use(&drover).await;
 
@@ -67,12 +74,15 @@ async fn it_lists_each_part_and_says_what_to_do_about_those_left_out() {
         ("instructions CLAUDE.md", true, true),
         ("instructions missing.md", false, false),
         ("instructions src/AGENTS.md", true, true),
+        ("instructions src/CLAUDE.local.md", true, true),
         ("rule .claude/rules/tests.md", true, true),
         ("permission deny Read(./.env)", true, true),
         ("permission allow Bash(make *)", false, true),
         ("hook SessionStart: echo hello", false, true),
         ("hook TeammateIdle: true", false, false),
         ("skill ship", true, true),
+        ("skill flat", false, false),
+        ("skill misnamed", false, false),
         ("command /greet", false, true),
         ("role critic", false, true),
         ("server broken", false, false),
@@ -83,6 +93,7 @@ async fn it_lists_each_part_and_says_what_to_do_about_those_left_out() {
     assert_eq!(untrusted, expected.iter().map(|(item, before, _)| ((*item).to_owned(), *before)).collect());
     assert_eq!(trusted, expected.iter().map(|(item, _, after)| ((*item).to_owned(), *after)).collect());
 
+    drover.cli(&["run", "/helper:tidy now"]).await.exits(2).says("run `drover plugins add helper@");
     let refused = drover.attempt("GET", "/inventory", json!({})).await;
     assert_holds(&refused.json["detail"], "name a folder");
 }

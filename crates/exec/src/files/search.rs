@@ -17,7 +17,7 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Encoding, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use ignore::WalkBuilder;
 
-use super::{facts::checkout_root, failed_to, guess_encoding, open, open_no_follow};
+use super::{facts::checkout_root, failed_to, guess_encoding, is_tool_folder, open, open_no_follow};
 use crate::wire::{Hit, HitLine, Search, SearchResult};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -36,6 +36,7 @@ pub fn search(search: &Search) -> io::Result<SearchResult> {
     let began = Instant::now();
     let mut searchers = HashMap::new();
     let mut found = SearchResult::default();
+    let walk = if search.includes_ignored { walk_with_ignored } else { walk };
     for entry in walk(root, &search.private_paths).sort_by_file_name(Ord::cmp).build() {
         found.has_more |= began.elapsed() > MAX_SEARCH_TIME;
         if found.has_more {
@@ -126,6 +127,18 @@ pub fn walk(root: &Path, private_paths: &[PathBuf]) -> WalkBuilder {
         .filter_entry(move |entry| {
             entry.file_name() != ".git" && !private_paths.iter().any(|path| path == entry.path())
         });
+    walk
+}
+
+/// A walk that leaves out `.git`, the `private_paths` and the folders that tools make, with Claude Code's worktrees.
+fn walk_with_ignored(root: &Path, private_paths: &[PathBuf]) -> WalkBuilder {
+    let private_paths = private_paths.to_vec();
+    let mut walk = WalkBuilder::new(root);
+    walk.standard_filters(false).filter_entry(move |entry| {
+        let is_made_by_tools = entry.file_type().is_some_and(|kind| kind.is_dir()) && is_tool_folder(entry.path());
+        let is_made_by_tools = is_made_by_tools || entry.path().ends_with(".claude/worktrees");
+        entry.file_name() != ".git" && !is_made_by_tools && !private_paths.iter().any(|path| path == entry.path())
+    });
     walk
 }
 

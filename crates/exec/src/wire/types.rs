@@ -225,6 +225,9 @@ pub struct Search {
     /// Folders that are searched only if the root is in them.
     #[serde(rename = "private")]
     pub private_paths: Vec<PathBuf>,
+    /// Whether to search what git ignores too, apart from the folders that tools make, such as `node_modules`.
+    #[serde(default)]
+    pub includes_ignored: bool,
 }
 
 /// The result of a [`Search`].

@@ -1,4 +1,4 @@
-//! Finds skills, and reads each from where it was found: a folder, a session's root or an MCP server.
+//! Finds skills: in folders, in a session's roots and on MCP servers.
 //!
 //! A skill's `entry` is the path of its main file, whose name is `ENTRY` (`SKILL.md`). Its `authority` says where it is
 //! from: `Host` for the user's, the plugins' and the project's folders, `Executor` for a root, and `Orchestrator` for
@@ -19,9 +19,9 @@ use std::{
 };
 
 use drover_config::LOCAL;
-use drover_exec::{Executor, FileFilter, Gather, Gathered, Kind, digest};
+use drover_exec::{Executor, FileFilter, Gather, Gathered};
 use drover_policy::{Action, PolicyContext, judge};
-use drover_protocol::{Authority, Effort, Folder, Mode, RootCatalog, SessionId, Skill, SkillFile, Verdict};
+use drover_protocol::{Authority, Effort, Folder, Mode, RootCatalog, SessionId, Skill, Verdict};
 use drover_skills::{Document, ENTRY, Heading, Options, name_uniquely};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -36,7 +36,6 @@ use crate::markdown::front_matter_hooks;
 
 /// The most that is read of a `SKILL.md` to find its front matter.
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const MAX_FILE_BYTES: usize = 4 << 20;
 /// The folders of a repository that may each have a folder `skills`.
 const PROJECT_FOLDERS: [&str; 4] = [".agents", ".claude", ".drover", ".codex"];
 /// Where a folder below the working folder has its skills.
@@ -103,6 +102,14 @@ pub struct SkillLibrary {
     /// What else is known of each skill from a folder, by the same path.
     pub(crate) details: BTreeMap<String, SkillDetails>,
     pub(crate) broken: Vec<BrokenSkill>,
+    /// The folders that were searched.
+    pub(super) searched: Vec<SearchedFolder>,
+}
+
+pub(super) struct SearchedFolder {
+    pub source: String,
+    pub environment: String,
+    pub path: PathBuf,
 }
 
 #[derive(Default)]
@@ -134,15 +141,19 @@ impl SkillLibrary {
         places: Vec<(String, PathBuf)>,
         policy_context: Option<&PolicyContext>,
     ) -> Result<Self, String> {
-        let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+        let searched = places.into_iter().map(|(source, path)| SearchedFolder {
+            source,
+            environment: environment.to_owned(),
+            path,
+        });
+        let mut found = Self { searched: searched.collect(), ..Self::default() };
         let gather = Gather {
-            start_paths: places,
+            start_paths: found.searched.iter().map(|folder| folder.path.clone()).collect(),
             wanted: FileFilter::Named(ENTRY.into()),
             max_file_bytes: MAX_HEAD_BYTES,
             front_matter: true,
         };
         let gathered = with_timeout(executor.gather(gather)).await?;
-        let mut found = Self::default();
         if gathered.is_truncated {
             found.warnings.push(format!("there are too many skills in {environment} to list them all"));
         }
@@ -167,7 +178,7 @@ impl SkillLibrary {
                     name,
                     description,
                     authority: Authority::Host,
-                    source: sources[file.start_index].clone(),
+                    source: found.searched[file.start_index].source.clone(),
                     entry,
                     environment: Some(environment.to_owned()),
                     manual: manual || manual_for_codex.contains(&index),
@@ -220,6 +231,7 @@ impl SkillLibrary {
         self.hooks.extend(found.hooks);
         self.details.extend(found.details);
         self.broken.extend(found.broken);
+        self.searched.extend(found.searched);
         self.warnings.extend(found.warnings);
     }
 }
@@ -331,7 +343,7 @@ impl ExtensionSet {
 
     /// The policy's context for reading the project's skills. It covers the whole checkout, since they may lie above
     /// the working folder.
-    fn project_policy_context(&self) -> Option<PolicyContext> {
+    pub(super) fn project_policy_context(&self) -> Option<PolicyContext> {
         let (_, access) = self.workspace.as_ref()?;
         let mut policy_context = access.policy_context.clone();
         policy_context.workspace.push(access.root.clone());
@@ -339,7 +351,7 @@ impl ExtensionSet {
     }
 
     /// The policy's context for reading a root's skills: that of a session that works only in the root.
-    async fn root_policy_context(&self, root: &Folder) -> drover_requests::Result<PolicyContext> {
+    pub(super) async fn root_policy_context(&self, root: &Folder) -> drover_requests::Result<PolicyContext> {
         let workspace =
             self.extensions.workspaces.for_folder(&self.snapshot, Some(&root.environment), &root.path, None).await?;
         let mode = self.workspace.as_ref().map_or(Mode::Ask, |(_, access)| access.policy_context.mode);
@@ -378,96 +390,6 @@ impl ExtensionSet {
         };
         let place = find(&|skill| skill.name.clone()).or_else(|| find(&|skill| library.folder_name(skill)))?;
         Some(skills.swap_remove(place))
-    }
-
-    /// Reads one of a skill's files. `path` is relative, and has no `..` in it.
-    pub(crate) async fn read_file(&self, skill: &Skill, path: &str) -> Result<Vec<u8>, String> {
-        let Some(environment) = &skill.environment else {
-            return self.connection(skill).await?.read_skill(&skill.entry, path).await;
-        };
-        let executor = self.executor(environment)?;
-        let package_root = package_root(skill);
-        if package_root == Path::new(&skill.entry) && path != ENTRY {
-            return Err(format!("the skill has no file {path}"));
-        }
-        let full_path = if path == ENTRY { PathBuf::from(&skill.entry) } else { package_root.join(path) };
-        let file = with_timeout(executor.stat(&full_path)).await?;
-        if !file.path.starts_with(package_root) {
-            return Err(format!("{path} leads outside the skill"));
-        }
-        if let Some(why) = read_refusal(self.policy_context_of(skill).await?.as_ref(), &file.path) {
-            return Err(format!("{path}: {why}"));
-        }
-        match file.kind {
-            Kind::File => {
-                let read = with_timeout(executor.read(&file.path, 0, MAX_FILE_BYTES)).await?;
-                if read.has_more {
-                    return Err(format!("{path} has more than {MAX_FILE_BYTES} bytes"));
-                }
-                Ok(read.bytes)
-            }
-            Kind::Missing => Err(format!("the skill has no file {path}")),
-            _ => Err(format!(
-                "{path} is a folder, which holds: {}",
-                with_timeout(executor.entries(&file.path)).await?.join(", ")
-            )),
-        }
-    }
-
-    /// Lists those of a skill's files that the session may read.
-    pub(crate) async fn files(&self, skill: &Skill) -> Result<Vec<SkillFile>, String> {
-        let Some(environment) = &skill.environment else {
-            return self.connection(skill).await?.skill_files(&skill.entry).await;
-        };
-        let gather = Gather {
-            start_paths: vec![package_root(skill).into()],
-            wanted: FileFilter::All,
-            max_file_bytes: MAX_FILE_BYTES,
-            front_matter: false,
-        };
-        let gathered = with_timeout(self.executor(environment)?.gather(gather)).await?;
-        let policy_context = self.policy_context_of(skill).await?;
-        let readable = gathered.files.iter().filter(|file| {
-            file.fault.is_none() && read_refusal(policy_context.as_ref(), &file.resolved_path).is_none()
-        });
-        let describe = |file: &Gathered| SkillFile {
-            path: if file.resolved_path == Path::new(&skill.entry) {
-                ENTRY.to_owned()
-            } else {
-                file.path.display().to_string()
-            },
-            size: file.bytes.len() as u64,
-            digest: format!("sha256:{}", digest(&file.bytes)),
-        };
-        Ok(readable.map(describe).collect())
-    }
-
-    /// The policy's context for reading a skill's files. For a skill that the user has installed, only rules that deny
-    /// apply.
-    async fn policy_context_of(&self, skill: &Skill) -> Result<Option<PolicyContext>, String> {
-        let lists_it = |catalog: &&RootCatalog| {
-            catalog
-                .skills
-                .iter()
-                .any(|listed| (&listed.entry, &listed.environment) == (&skill.entry, &skill.environment))
-        };
-        if skill.authority == Authority::Executor
-            && let Some(catalog) = self.cache.catalogs.iter().find(lists_it)
-        {
-            return with_timeout(self.root_policy_context(&catalog.root)).await.map(Some);
-        }
-        if skill.source == PROJECT {
-            return Ok(self.project_policy_context());
-        }
-        Ok(self.project_policy_context().map(|policy_context| PolicyContext { mode: Mode::Full, ..policy_context }))
-    }
-
-    /// The connection to the MCP server that a skill comes from.
-    async fn connection(&self, skill: &Skill) -> Result<Arc<drover_mcp::Connection>, String> {
-        match self.server(&skill.source) {
-            Some(server) if self.snapshot.settings.skills.mcp.contains(&skill.source) => server.connection().await,
-            _ => Err(format!("the skills of the MCP server {} are no longer used", skill.source)),
-        }
     }
 
     pub(super) fn executor(&self, environment: &str) -> Result<&Executor, String> {
@@ -512,15 +434,8 @@ fn make_names_unique(skills: &mut [Skill]) {
     name_uniquely(skills.iter_mut().map(|skill| (&mut skill.name, skill.source.as_str())));
 }
 
-/// The folder that holds a skill's files. If its `SKILL.md` is a link to a file of another name, it is only that file.
-fn package_root(skill: &Skill) -> &Path {
-    let entry = Path::new(&skill.entry);
-    let is_skill_file = entry.file_name().is_some_and(|name| name.eq_ignore_ascii_case(ENTRY));
-    if is_skill_file { entry.parent().unwrap_or(entry) } else { entry }
-}
-
 /// Why the policy does not let the session read a file without asking, if it does not.
-fn read_refusal(policy_context: Option<&PolicyContext>, file: &Path) -> Option<String> {
+pub(super) fn read_refusal(policy_context: Option<&PolicyContext>, file: &Path) -> Option<String> {
     let judged = judge(&[Action::Read(file.to_owned())], policy_context?);
     (judged.verdict != Verdict::Allow).then(|| "the policy does not let the session read it unasked".to_owned())
 }

@@ -100,7 +100,7 @@ impl ExtensionSet {
         lists
     }
 
-    /// The folders below the working folder that have skills, apart from those that git ignores.
+    /// The folders below the working folder that have skills, apart from those that tools make.
     pub(super) async fn all_nested_folders(&self) -> Result<BTreeSet<String>, String> {
         let Some((environment, access)) = &self.workspace else { return Ok(BTreeSet::new()) };
         let cwd = access.policy_context.expand(".");
@@ -111,6 +111,7 @@ impl ExtensionSet {
             context: 0,
             limit: MAX_HITS,
             private_paths: access.policy_context.private_paths(),
+            includes_ignored: true,
         };
         let found = with_timeout(self.executor(environment)?.search(search)).await?;
         let folder_of = |path: &Path| {

@@ -1,12 +1,18 @@
 //! The inventory of skills, commands, roles and workflows.
 
+use std::{collections::BTreeMap, path::Path};
+
 use drover_environments::{Project, Workspace, WorkspaceInfo};
 use drover_exec::{FileFilter, Gather, Gathered};
 use drover_protocol::{InventoryItem, InventoryKind, Skill};
 use drover_requests::{Error, Result};
-use drover_skills::Options;
+use drover_skills::{ENTRY, Options};
 
-use super::{BUILT_IN_SOURCE, ExtensionSet, library::SkillLibrary, skill_settings::Visibility};
+use super::{
+    BUILT_IN_SOURCE, ExtensionSet,
+    library::{SkillLibrary, with_timeout},
+    skill_settings::Visibility,
+};
 use crate::markdown::command_name;
 
 const MEND: &str = "mend the file";
@@ -22,6 +28,7 @@ impl ExtensionSet {
         info: &WorkspaceInfo,
     ) -> Result<Vec<InventoryItem>> {
         let mut items = self.skill_items(self.library().await, self.skills().await);
+        items.extend(self.misplaced_skill_items().await);
         // Without the search, only the folders that a session has worked in are listed.
         let nested_folders = self.all_nested_folders().await.unwrap_or_default();
         for folder in nested_folders.difference(&self.cache.nested_folders) {
@@ -66,6 +73,32 @@ impl ExtensionSet {
         for warning in library.warnings.iter().filter(|warning| !is_of_one(warning)) {
             let item = InventoryItem::unused(InventoryKind::Skill, "some skills", "the search for skills", warning);
             items.push(item.with_remedy("mend what the reason names"));
+        }
+        items
+    }
+
+    /// The Markdown files in the project's and the user's folders of skills that belong to no skill.
+    async fn misplaced_skill_items(&self) -> Vec<InventoryItem> {
+        let mut items = Vec::<InventoryItem>::new();
+        let searched = self.library().await.searched.iter();
+        for folder in searched.filter(|folder| self.plugin_folders(&folder.source).is_none()) {
+            let gather = Gather {
+                start_paths: vec![folder.path.clone()],
+                wanted: FileFilter::Ending(vec![".md".to_owned()]),
+                max_file_bytes: 0,
+                front_matter: false,
+            };
+            // A folder that cannot be searched is among the library's warnings.
+            let Ok(executor) = self.executor(&folder.environment) else { continue };
+            let Ok(gathered) = with_timeout(executor.gather(gather)).await else { continue };
+            for (name, file) in misplaced_skills(&gathered.files) {
+                let source = folder.path.join(&file.path).display().to_string();
+                let reason = format!("a skill is a folder with a file named {ENTRY}");
+                let remedy = format!("move it to {}", folder.path.join(&name).join(ENTRY).display());
+                if items.iter().all(|item| item.source != source) {
+                    items.push(InventoryItem::unused(InventoryKind::Skill, name, source, reason).with_remedy(remedy));
+                }
+            }
         }
         items
     }
@@ -175,6 +208,25 @@ impl ExtensionSet {
         }
         Ok(items)
     }
+}
+
+/// Of the Markdown files below a folder of skills, those that were likely meant as a skill, by that skill's name: a file
+/// at the top, and the first file of a folder that holds no skill.
+fn misplaced_skills(files: &[Gathered]) -> BTreeMap<String, &Gathered> {
+    let is_named =
+        |file: &Gathered, name: &str| file.path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name));
+    let entries = files.iter().filter(|file| is_named(file, ENTRY));
+    let skill_folders: Vec<_> = entries.filter_map(|file| file.path.parent()).collect();
+    let mut misplaced = BTreeMap::new();
+    for file in files.iter().filter(|file| !is_named(file, "README.md")) {
+        let Some(top) = file.path.iter().next().map(Path::new) else { continue };
+        let is_beside_skills = skill_folders.iter().any(|folder| folder.starts_with(top) || top.starts_with(folder));
+        let name = if top == file.path { top.with_extension("") } else { top.to_owned() };
+        if !is_beside_skills {
+            misplaced.entry(name.display().to_string()).or_insert(file);
+        }
+    }
+    misplaced
 }
 
 /// Says so if a thing is listed under another name than its own.

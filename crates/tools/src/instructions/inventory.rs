@@ -19,7 +19,7 @@ const MAX_HITS: usize = 1000;
 
 impl Instructions {
     /// Every file, with those that wait for the agent to work in their folder. To find those it searches the checkout,
-    /// within the limits of any search, and passes over what git ignores.
+    /// within the limits of any search, apart from the folders that tools make.
     pub async fn inventory(&self) -> Result<Vec<InventoryItem>, Error> {
         let mut files = [self.at_start.as_slice(), &self.conditional].concat();
         let (folders, has_more) = self.folders_with_files().await?;
@@ -41,7 +41,7 @@ impl Instructions {
         if has_more {
             let root = self.sources.layout.root.display();
             let item = InventoryItem::used(InventoryKind::Instructions, "further folders' files", root);
-            items.push(item.with_reason("the search has reached its limit; they arrive when the agent works there"));
+            items.push(item.with_reason("the search reached its limit; they are loaded when the agent works there"));
         }
         Ok(items)
     }
@@ -58,6 +58,7 @@ impl Instructions {
             context: 0,
             limit: MAX_HITS,
             private_paths: self.sources.policy_context.private_paths(),
+            includes_ignored: true,
         };
         let found = self.sources.executor.search(search).await?;
         let folders = found.hits.iter().filter_map(|hit| folder_of(&hit.path));
