@@ -6,6 +6,7 @@
 
 use anyhow::Result;
 use clap::Args;
+use console::style;
 use drover_client::{
     Client,
     protocol::{Decision, Interaction, InteractionId, InteractionKind, InteractionStatus, Resolution, Scope},
@@ -18,13 +19,23 @@ use crate::{
     flags::values::parse_choice,
     input::{MAX_PIPED_MIB, read_stdin},
     proof,
-    screen::{self, Format, ago, short_id},
+    screen::{self, Format, ago, one_line, short_id, terminal_safe},
     watch::{self, ask, keyboard::Keyboard},
 };
 
+/// The width of the list when stdout is not a terminal.
+const LINE_WIDTH: usize = 160;
+/// The column at which an item's details start.
+const INDENT: usize = 10;
+/// How many lines of a command or a question the list shows.
+const MAX_BODY_LINES: usize = 6;
+
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover inbox          List everything that is waiting
+  drover inbox 4k7q     Show one item in full")]
 pub struct Inbox {
-    /// Show this one whole, with its diff
+    /// Show this item in full, with its diff
     id: Option<String>,
     #[command(flatten)]
     format: Format,
@@ -48,8 +59,10 @@ impl Inbox {
         screen::print(ask::describe(&interaction, ask::Stream::Stdout))?;
         screen::note(match interaction.status {
             InteractionStatus::Pending => ask::how_to_answer(&interaction),
-            InteractionStatus::Resolved => "it has been answered".to_owned(),
-            InteractionStatus::Withdrawn => "its turn ended before anyone answered".to_owned(),
+            InteractionStatus::Resolved => "this item has already been answered".to_owned(),
+            InteractionStatus::Withdrawn => {
+                "this item no longer needs an answer, because the agent's turn has ended".to_owned()
+            }
         });
         Ok(())
     }
@@ -64,25 +77,60 @@ async fn list(client: &Client, format: Format) -> Result<()> {
     let changes = proof::waiting_changes(client).await?;
     let problems = proof::forge_problems(&client.status().await?);
     problems.iter().for_each(screen::warn);
-    if !interactions.is_empty() || (changes.is_empty() && problems.is_empty()) {
-        format.print_list(&interactions, "nothing is waiting", ["id", "session", "opened", "request"], |item| {
-            let sessions = item.ancestors.iter().map(|ancestor| &ancestor.id).chain(&item.session_id);
-            let session = sessions.map(|id| short_id(id.as_str())).collect::<Vec<_>>().join(" › ");
-            let request = format!("{} {}", item.request.title, item.request.body);
-            [short_id(item.id.as_str()), session, ago(item.created_at), request]
-        })?;
+    if interactions.is_empty() && changes.is_empty() && problems.is_empty() {
+        screen::note("nothing is waiting");
     }
-    if !interactions.is_empty() && !changes.is_empty() {
-        screen::print("")?;
+    let columns = console::Term::stdout().size_checked().map_or(LINE_WIDTH, |(_, columns)| columns.into());
+    for interaction in &interactions {
+        screen::print(summary(interaction, columns))?;
     }
     proof::print_summaries(&changes)
 }
 
+/// An interaction as the list shows it: what is asked, for which task, the command or question, and how to answer.
+fn summary(interaction: &Interaction, columns: usize) -> String {
+    let id = short_id(interaction.id.as_str());
+    let request = &interaction.request;
+    let width = columns.saturating_sub(INDENT).max(INDENT);
+    let labelled = |label: &str, text: &str| format!("  {:<1$}{text}", style(label).dim(), INDENT - 2);
+    let headline = style(format!("{id}  {}", one_line(&request.title, usize::MAX))).bold();
+    let mut lines = vec![format!("{headline} · {}", ago(interaction.created_at))];
+
+    let ancestors = interaction.ancestors.iter().map(|ancestor| (&ancestor.id, &ancestor.title));
+    let own = interaction.session_id.iter().map(|session| (session, &interaction.session_title));
+    for (depth, (session, title)) in ancestors.chain(own).enumerate() {
+        let title = one_line(title.as_deref().unwrap_or("Untitled"), width);
+        let text = format!("{title} (session {})", short_id(session.as_str()));
+        lines.push(labelled(if depth == 0 { "task" } else { "child" }, &text));
+    }
+
+    let body = terminal_safe(request.body.trim_end());
+    let mut is_cut = body.lines().count() > MAX_BODY_LINES;
+    for line in body.lines().take(MAX_BODY_LINES) {
+        let shown = console::truncate_str(line, width, "…");
+        is_cut |= shown != line;
+        lines.push(labelled("", &format!("{} {}", style("│").dim(), style(shown).cyan())));
+    }
+    if is_cut {
+        lines.push(labelled("", &format!("This is only a part. `drover inbox {id}` shows all of it.")));
+    } else if request.diff.is_some() {
+        lines.push(labelled("", &format!("`drover inbox {id}` shows the diff.")));
+    } else if ask::fields(interaction).any(|field| request.kind == InteractionKind::Form || !field.options().is_empty())
+    {
+        lines.push(labelled("", &format!("`drover inbox {id}` shows the possible answers.")));
+    }
+    lines.push(labelled("answer", &ask::how_to_answer(interaction)));
+    lines.join("\n") + "\n"
+}
+
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover allow 4k7q                    Allow it once
+  drover allow 4k7q --scope project    Also allow it from now on in this project")]
 pub struct Allow {
     /// The id from `drover inbox`, or the start of it
     id: String,
-    /// Also add the rules that it shows: for the session, the project, or always
+    /// Also allow the same from now on: session, project or always. `drover inbox ID` shows the rules that this adds
     #[arg(long, value_parser = parse_choice::<Scope>)]
     scope: Option<Scope>,
 }
@@ -94,10 +142,12 @@ impl Allow {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  drover deny 4k7q \"Use the staging database instead\"")]
 pub struct Deny {
     /// The id from `drover inbox`, or the start of it
     id: String,
-    /// Why not. The model is told
+    /// Your reason, which is passed to the agent
     reason: Vec<String>,
 }
 
@@ -110,13 +160,17 @@ impl Deny {
 }
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover answer 4k7q 2                   Choose the second option
+  drover answer 4k7q \"Keep the old API\"  Answer in your own words
+  drover answer 4k7q region=eu           Fill in a form")]
 pub struct AnswerCommand {
     /// The id from `drover inbox`, or the start of it
     id: String,
-    /// The text, an option's number, or for a form NAME=VALUE pairs. Without it, you are asked or stdin is read (for a
-    /// form, as JSON), which keeps secrets out of the shell's history
+    /// Your answer: text, an option's number, or NAME=VALUE pairs for a form. If you leave it out, Drover prompts for it
+    /// or reads stdin (JSON for a form), which keeps secrets out of the shell's history
     answer: Vec<String>,
-    /// Give no answer
+    /// Close the question without answering it
     #[arg(long, conflicts_with = "answer")]
     dismiss: bool,
 }
@@ -169,7 +223,7 @@ impl AnswerCommand {
 
 fn question_resolution(interaction: &Interaction, text: &str) -> Result<Resolution> {
     if text.trim().is_empty() {
-        return Err(usage_error("the answer is empty; to give none, use --dismiss"));
+        return Err(usage_error("the answer is empty; to close the question without an answer, use --dismiss"));
     }
     let answer = ask::fields(interaction).next().map_or_else(|| text.into(), |field| field.value(text));
     Ok(ask::submit_answers(vec![answer]))
@@ -217,7 +271,7 @@ async fn find_to_answer(id: &str) -> Result<Interaction> {
 async fn resolve_approval(id: &str, resolution: Resolution) -> Result<()> {
     let interaction = find_to_answer(id).await?;
     if interaction.request.kind != InteractionKind::Approval {
-        return Err(usage_error(format!("this is no approval; use {}", ask::how_to_answer(&interaction))));
+        return Err(usage_error(format!("this is not an approval; use {}", ask::how_to_answer(&interaction))));
     }
     resolve(&interaction.id, resolution).await
 }

@@ -25,6 +25,22 @@ async fn an_edits_approval_carries_its_diff_and_covers_only_that() {
 }
 
 #[tokio::test]
+async fn the_list_names_the_task_and_the_child_and_sets_the_command_apart() {
+    let drover = started().await;
+    drover.model.on("MARK", [call("spawn", json!({"task": "CHILD"})), say("done")]);
+    drover.model.on("CHILD", [shell(&format!("rm old.txt\n{}rm new.txt", "true\n".repeat(5)))]);
+    drover.begin_with("MARK", json!({"mode": "ask", "title": "Prepare the release"})).await;
+    let asked = drover.pending().await;
+    let id = &text(&asked["id"])[..8];
+    let listed = drover.cli(&["inbox"]).await.exits(0).stdout;
+    let lines: Vec<_> = listed.lines().map(str::trim).collect();
+    assert!(lines[0].starts_with(id) && lines[1].starts_with("task    Prepare the release (session"), "{listed}");
+    assert!(lines[2].starts_with("child   ") && lines[3] == "│ rm old.txt", "{listed}");
+    assert_eq!(lines[9], format!("This is only a part. `drover inbox {id}` shows all of it."));
+    assert!(lines[10].starts_with(&format!("answer  `drover allow {id}")), "{listed}");
+}
+
+#[tokio::test]
 async fn a_denials_reason_reaches_the_model_and_the_turn_goes_on() {
     let drover = started().await;
     drover.model.on("MARK", [shell("touch ran"), say("understood")]);
