@@ -81,21 +81,19 @@ async function populate(server, model, receiver) {
   ];
 }
 
-const LOOKS = Object.entries({ desktop: { width: 1280, height: 800 }, phone: PHONE }).flatMap(([size, viewport]) =>
-  ["light", "dark"].map((colorScheme) => ({ size, viewport, colorScheme })),
-);
+const SIZES = Object.entries({ desktop: { width: 1280, height: 800 }, phone: PHONE });
+const SCHEMES = ["light", "dark"];
 
-/** Axe is slow, so screens take the looks in turn. With SCREENSHOTS naming a folder, each takes all, and is saved there. */
+/** Checks a screen at both sizes, one light and one dark. With SCREENSHOTS naming a folder, it is saved there. */
 async function inspect(page, index) {
   const folder = process.env.SCREENSHOTS;
-  for (const { size, viewport, colorScheme } of folder ? LOOKS : [LOOKS[index % LOOKS.length]]) {
+  for (const [sizeIndex, [size, viewport]] of SIZES.entries()) {
+    const colorScheme = SCHEMES[(index + sizeIndex) % SCHEMES.length];
     await page.setViewportSize(viewport);
     await page.emulateMedia({ colorScheme });
     await expectAccessible(page);
-    if (folder)
-      await page.screenshot({ path: `${folder}/${size}-${colorScheme}-${String(index).padStart(2, "0")}.png` });
+    if (folder) await page.screenshot({ path: `${folder}/${size}-${String(index).padStart(2, "0")}.png` });
   }
-  await page.setViewportSize(PHONE);
   const overflowing = await page
     .locator("html, main, .scroll, dialog")
     .evaluateAll((all) => all.filter((box) => box.scrollWidth > box.clientWidth).length);
@@ -103,7 +101,7 @@ async function inspect(page, index) {
   await expect(page.getByText(/could not be|Nothing here/)).toHaveCount(0);
 }
 
-test("every screen fits a phone, with no serious axe finding", async ({ page, server, model, receiver, open }) => {
+test("every screen fits a phone, and passes axe at both sizes", async ({ page, server, model, receiver, open }) => {
   test.slow();
   const paths = await populate(server, model, receiver);
   await playPushService(page, server, receiver.url);

@@ -93,10 +93,12 @@ export async function expectAccessible(page) {
   const { violations } = await page.evaluate(
     "axe.run({ resultTypes: ['violations'] }).then(({ violations }) => ({ violations }))",
   );
-  expect.soft(
-    violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
-    page.url(),
-  ).toEqual([]);
+  expect
+    .soft(
+      violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
+      page.url(),
+    )
+    .toEqual([]);
 }
 
 /** Checks and saves the screen at both sizes. */
