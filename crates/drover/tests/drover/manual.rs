@@ -149,6 +149,7 @@ async fn run_page(page: &str, lines: Vec<&str>) {
         };
         let (name, source) = match page {
             "plugins.md" => ("kit", "kit --yes"),
+            "skills.md" if line.contains("remove") => ("fetched", ""),
             _ => (if line.contains("new") { "fresh" } else { "release" }, "kit/skills"),
         };
         for (placeholder, value) in [
