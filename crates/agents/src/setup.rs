@@ -50,6 +50,8 @@ pub struct Setup {
     pub settings_env_hash: String,
     /// The event and the command of each hook that Drover runs. The agent must not run a copy of its own.
     pub hook_commands: Vec<(String, String)>,
+    /// The MCP servers that are Drover's to start, a plugin's as `plugin:PLUGIN:SERVER`. The agent must not start a copy.
+    pub mcp_servers: Vec<String>,
 }
 
 /// The ways to have Drover run a command. Each driver uses the one that its agent allows.

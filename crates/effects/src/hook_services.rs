@@ -1,4 +1,5 @@
-//! What one session's hooks get from the server: a model, a record of those with `once`, and a way to leave a note.
+//! What one session's hooks get from the server: a model, a record of those with `once`, and a way to leave a note
+//! or a warning.
 
 use std::sync::Arc;
 
@@ -23,6 +24,15 @@ pub(crate) struct SessionHookServices {
 impl SessionHookServices {
     fn row_key(&self, key: &str) -> String {
         format!("{} {key}", self.model.session)
+    }
+
+    async fn send(&self, signal: Signal) {
+        let to = self.model.session.clone();
+        let message = OutboxMessage { to, key: format!("hook {:x}", random()), signal, fallback_for: None };
+        match self.model.store.deliver(message).await {
+            Ok(_) => self.control.wake(&self.model.session),
+            Err(error) => tracing::warn!("a message from a hook is lost: {error}"),
+        }
     }
 }
 
@@ -49,15 +59,10 @@ impl HookServices for SessionHookServices {
     }
 
     async fn add_note(&self, text: String) {
-        let message = OutboxMessage {
-            to: self.model.session.clone(),
-            key: format!("hook {:x}", random()),
-            signal: Signal::Note { text },
-            fallback_for: None,
-        };
-        match self.model.store.deliver(message).await {
-            Ok(_) => self.control.wake(&self.model.session),
-            Err(error) => tracing::warn!("a hook's note is lost: {error}"),
-        }
+        self.send(Signal::Note { text }).await;
+    }
+
+    async fn warn(&self, text: String) {
+        self.send(Signal::Warning { text }).await;
     }
 }

@@ -6,9 +6,9 @@
 
 use std::path::{Path, PathBuf};
 
-use drover_config::{read_document, variable};
+use drover_config::{AgentKind, KeySource, Settings, expand, read_document, variable};
 use drover_exec::{Executor, FileFilter, Gather, Gathered, WorkspaceLayout};
-use drover_protocol::Variables;
+use drover_protocol::{SessionCreated, Variables};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -42,6 +42,34 @@ pub struct ClaudeSettings {
     pub is_superseded: bool,
     /// Whether it lies on the server's machine.
     pub is_on_server: bool,
+}
+
+/// The settings of a session's Claude Code, if `agents.NAME.env` gives that a folder of its own. They hold beside the
+/// user's usual ones.
+#[derive(Clone, Debug)]
+pub struct AgentsSettings {
+    pub file: SettingsFile,
+    /// The variables that name the folder. The file's hooks need them too.
+    pub variables: Variables,
+}
+
+impl AgentsSettings {
+    /// `inherited` are the session's variables. Through the gateway, Claude Code reads no settings.
+    pub(crate) fn of(settings: &Settings, session: &SessionCreated, inherited: Option<&Variables>) -> Option<Self> {
+        if session.model.is_some() {
+            return None;
+        }
+        let agent = settings.agents().remove(&session.agent).filter(|agent| agent.kind == AgentKind::Claude)?;
+        let value_of = |name: &str| settings.key(&KeySource::Variable(name.to_owned()));
+        let chosen = |name: &str| Some((name.to_owned(), expand(agent.env.get(name)?, value_of).ok()?));
+        let variables: Variables = ["CLAUDE_CONFIG_DIR", "HOME"].into_iter().filter_map(chosen).collect();
+        if variables.is_empty() {
+            return None;
+        }
+        let mut all = inherited.cloned().unwrap_or_default();
+        all.extend(variables.clone());
+        Some(Self { file: SettingsFile::of_user(&all).into_iter().next()?, variables })
+    }
 }
 
 impl SettingsFile {

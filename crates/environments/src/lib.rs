@@ -24,7 +24,7 @@ mod worktree;
 
 pub use checkpoints::Checkpoints;
 pub use claude_permissions::Entry as ClaudeRule;
-pub use claude_settings::{ClaudeSettings, SettingsFile};
+pub use claude_settings::{AgentsSettings, ClaudeSettings, SettingsFile};
 pub use client_servers::ClientServers;
 pub use diff_report::to_api_change;
 pub use forwards::Forwards;

@@ -20,7 +20,7 @@ use drover_tools::{SandboxSettings, WorkspaceAccess};
 use crate::{
     claude_allow::{AllowRules, Folders, blocks_outside},
     claude_permissions::{Entry, Permissions},
-    claude_settings::{self, ClaudeSettings, SettingsFile, project_folders},
+    claude_settings::{self, AgentsSettings, ClaudeSettings, SettingsFile, project_folders},
     client_servers::ClientServers,
     project::Project,
     rule_projects::{self, project_id},
@@ -44,6 +44,7 @@ pub struct Workspace {
     pub session_servers: Option<Arc<ClientServers>>,
     /// The user's Claude Code settings on the server's machine. Their rules apply in every environment.
     pub user_settings: Vec<SettingsFile>,
+    pub agents_settings: Option<AgentsSettings>,
 }
 
 /// The sandbox mechanisms that the settings allow.
@@ -103,6 +104,8 @@ pub struct WorkspaceInfo {
     pub session_servers: Option<Arc<ClientServers>>,
     /// Claude Code's settings files, trusted or not: an administrator's, then the user's, then the repository's.
     pub claude_settings: Vec<ClaudeSettings>,
+    /// Which of them is that of the session's agent, if it has its own.
+    pub agents_settings: Option<AgentsSettings>,
     /// The rules that deny or ask that they have at present.
     pub claude_entries: Vec<Entry>,
     /// Their rules that allow, whether or not those count.
@@ -172,6 +175,7 @@ impl Workspace {
         if self.environment == LOCAL {
             files.extend_from_slice(&self.user_settings);
         }
+        files.extend(self.agents_settings.iter().map(|agent| agent.file.clone()));
         files
     }
 
@@ -191,7 +195,10 @@ impl Workspace {
         let read = claude_settings::read(&self.executor, &files, users.first()).await;
         let is_on_server = self.environment == LOCAL;
         let read = read.map_err(|error| self.executor_error(error))?;
-        settings.extend(read.into_iter().map(|found| ClaudeSettings { is_on_server, ..found }));
+        for found in read {
+            let is_agents = self.agents_settings.as_ref().is_some_and(|agent| agent.file == found.file);
+            settings.push(ClaudeSettings { is_on_server, is_superseded: found.is_superseded && !is_agents, ..found });
+        }
         Ok(settings)
     }
 
@@ -342,6 +349,7 @@ impl Workspace {
             trust,
             project,
             claude_settings: Vec::new(),
+            agents_settings: self.agents_settings.clone(),
             session_servers: self.session_servers.clone(),
             claude_entries: Vec::new(),
             claude_allow_rules: AllowRules::default(),

@@ -16,7 +16,7 @@ use drover_requests::Result;
 use drover_tools::Secrets;
 
 use crate::{
-    claude_settings::SettingsFile,
+    claude_settings::{AgentsSettings, SettingsFile},
     client_servers::ClientServers,
     folders,
     keyring::Keyring,
@@ -45,8 +45,11 @@ impl Workspaces {
             Some(id) if environment == created.environment => Some(self.vault.decrypt(session, id).await?),
             _ => None,
         };
-        let workspace =
+        let mut workspace =
             self.workspace(snapshot, environment, session.clone(), created.workspace(environment), variables)?;
+        if environment == created.environment {
+            workspace.agents_settings = AgentsSettings::of(&snapshot.settings, created, workspace.variables.as_ref());
+        }
         Ok(Workspace { session_servers: self.session_servers(session, created).await?, ..workspace })
     }
 
@@ -130,6 +133,7 @@ impl Workspaces {
             local: snapshot.local.clone(),
             session_servers: None,
             user_settings: SettingsFile::of_user(&self.keyring.variables),
+            agents_settings: None,
         })
     }
 }

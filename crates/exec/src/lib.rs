@@ -34,7 +34,7 @@ pub use open_files::allow_many_open_files;
 pub use prelude::{PRELUDE, SANDBOXED_PRELUDE};
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use reserve::Reserve;
-pub use sandbox::{Blocked, CommandContext, find_blocked};
+pub use sandbox::{Blocked, CommandContext, find_blocked, is_log};
 pub use wire::{
     Access, Activity, AgentWrite, Authorship, BROKER_FOLDER, BROKER_VARIABLE, BrokerSetup, CheckWarning,
     CheckWarningKind, Chunk, Command, Comparison, Confinement, CreatedWorktree, Difference, Effect, FileChange,

@@ -11,6 +11,8 @@ mod launcher;
 mod manage;
 mod markdown;
 mod plugins;
+mod programs;
+mod remove_skill;
 mod server_launch;
 mod servers;
 mod source;

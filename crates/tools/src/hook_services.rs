@@ -31,4 +31,7 @@ pub trait HookServices: Send + Sync {
 
     /// Gives the model a text before its next step.
     async fn add_note(&self, text: String);
+
+    /// Shows the person a warning in the session, even if no turn is running.
+    async fn warn(&self, text: String);
 }

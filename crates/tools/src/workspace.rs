@@ -59,6 +59,7 @@ impl WorkspaceAccess {
             network: confined.network,
             withheld: self.withheld.clone(),
             user_home: self.policy_context.user_home.clone(),
+            log_folder: None,
         }
     }
 

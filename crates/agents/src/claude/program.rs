@@ -39,6 +39,9 @@ pub(super) fn program(setup: &Setup) -> Program {
     if setup.leaves_hooks_to_drover {
         settings["disableAllHooks"] = true.into();
     }
+    if !setup.mcp_servers.is_empty() {
+        settings["deniedMcpServers"] = setup.mcp_servers.iter().map(|name| json!({"serverName": name})).collect();
+    }
     let settings = settings.to_string();
     arguments.extend(["--settings", &settings]);
     // Unless these tools are named, it searches with commands, whose results Drover cannot filter. The policy still judges them.

@@ -79,6 +79,7 @@ impl Driver for Codex {
         self.reports_results = setup.reports_results;
         self.reports_failures = setup.reports_failures;
         self.hook_commands.clone_from(&setup.hook_commands);
+        self.mcp_servers.clone_from(&setup.mcp_servers);
         // The saved name is the thread's id and the hash of its tools. With other tools, it cannot be resumed.
         let resumed = setup.thread.as_ref().and_then(|thread| thread.strip_suffix(&format!(" {}", self.tools_hash)));
         self.thread_params = Some(ThreadParams::new(setup, resumed));

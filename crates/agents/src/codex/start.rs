@@ -135,6 +135,12 @@ impl Codex {
             "config/read" => {
                 let ConfigResult { config } = read(result).map_err(explain)?;
                 ask_about_tools(&config, &mut params.config);
+                for name in std::mem::take(&mut self.mcp_servers) {
+                    // Codex refuses an override for a server that it does not have.
+                    if config["mcp_servers"].get(&name).is_some() {
+                        params.config["mcp_servers"][name]["enabled"] = false.into();
+                    }
+                }
                 out.send(rpc::request(ACCOUNT_REQUEST_ID, "account/read", json!({})));
             }
             ACCOUNT_REQUEST_ID => {

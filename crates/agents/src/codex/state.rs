@@ -33,6 +33,9 @@ pub(crate) struct Codex {
     /// The event and the command of each hook that Drover runs, kept until the thread starts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) hook_commands: Vec<(String, String)>,
+    /// The MCP servers that are Drover's to start, kept until the thread starts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) mcp_servers: Vec<String>,
     /// Whether Codex has no account although its provider asks for one.
     pub(super) lacks_login: bool,
     /// The id of Codex's conversation.

@@ -69,6 +69,7 @@ pub struct Hook {
     /// What a person should know of how it runs, for the inventory.
     pub remarks: Vec<String>,
     matcher: Matcher,
+    only_lacks_trust: bool,
 }
 
 impl HookSource {
@@ -110,6 +111,18 @@ impl Hook {
         InventoryItem::unused(InventoryKind::Hook, &self.label, &self.source.name, why)
     }
 
+    /// Makes it fail until a person has trusted the project. Gives its line in the inventory.
+    pub fn hold_for_trust(&mut self, why: &str, remedy: &str) -> InventoryItem {
+        self.program = Err(format!("{why}; {remedy}"));
+        self.only_lacks_trust = true;
+        self.unused(why).with_remedy(remedy)
+    }
+
+    /// Whether it fails although nothing is wrong with the hook itself.
+    pub fn only_lacks_trust(&self) -> bool {
+        self.only_lacks_trust
+    }
+
     /// What happens when it is due and cannot be run. `None` if it guards nothing.
     pub fn consequence_of_failure(&self) -> Option<&'static str> {
         match (self.moment, self.on_failure) {
@@ -144,6 +157,7 @@ impl Hook {
             label: moment.to_string(),
             remarks: Vec::new(),
             matcher: Matcher::All,
+            only_lacks_trust: false,
         }
     }
 
@@ -195,6 +209,7 @@ impl Hook {
             label,
             remarks,
             matcher,
+            only_lacks_trust: false,
         }
     }
 }

@@ -208,6 +208,7 @@ impl ExternalAgent {
             } else {
                 Vec::new()
             },
+            mcp_servers: if gateway.is_none() { extension_set.servers_in_agents_terms() } else { Vec::new() },
             folders,
             is_restricted,
             thread,

@@ -257,7 +257,9 @@ async fn follow(
     guarding.end().await;
     if let Some(sandbox_resources) = sandbox_resources {
         // It fails only if the executor is leaving.
-        let _ = spawn_blocking(move || drop(sandbox_resources)).await;
+        for notice in spawn_blocking(move || sandbox_resources.release()).await.unwrap_or_default() {
+            state.sandbox_notices.add(&process.running.session, notice);
+        }
     }
     output.finish(outcome.unwrap_or(Outcome::Lost));
 }

@@ -17,7 +17,7 @@ use drover_proxy::{CommandContext, CommandSetup, RedactedCopy};
 use super::{ExecutorState, remotes::GitSettingsWriter, supervisor::SupervisedCommand};
 use crate::{
     files::resolve_with_links,
-    sandbox::{Network, OVERLAY_UPPER, Replacement, SandboxKeepAlive, SandboxSpec, git_settings},
+    sandbox::{LogFolder, Network, OVERLAY_UPPER, Replacement, SandboxKeepAlive, SandboxSpec, git_settings},
     variables::without_writable_folders,
     wire::{Access, Mechanism, Sandbox},
 };
@@ -52,6 +52,14 @@ const PROXY_SETTINGS: [&str; 22] = [
 pub struct SandboxResources {
     _keep_alive: SandboxKeepAlive,
     _git_settings_writers: Vec<GitSettingsWriter>,
+    log_folder: Option<LogFolder>,
+}
+
+impl SandboxResources {
+    /// Gives them up, and returns any notices for the command's session. It blocks.
+    pub fn release(self) -> Vec<String> {
+        self.log_folder.map(LogFolder::deliver).unwrap_or_default()
+    }
 }
 
 /// Gives a command its sandbox, and the variables to have in it.
@@ -85,8 +93,10 @@ pub fn confine(
         state.sandbox_notices.watch_home(session, &sandbox.user_home, written);
         keep_pnpm_store_in_home(supervised, &sandbox.user_home);
     }
+    let scratch = state.sandboxes.scratch.read_only_folder(session);
+    let log_folder = sandbox.log_folder.as_ref().and_then(|real| LogFolder::attach(&mut spec, real, &scratch));
     supervised.sandbox = Some(spec);
-    Ok(SandboxResources { _keep_alive: keep_alive, _git_settings_writers: writers })
+    Ok(SandboxResources { _keep_alive: keep_alive, _git_settings_writers: writers, log_folder })
 }
 
 /// What a command needs in order to use its session's proxy. `None` where there can be none.

@@ -15,6 +15,7 @@ pub(crate) mod holder;
 mod holders;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod log_folder;
 mod losses;
 #[cfg(target_os = "linux")]
 mod mounts;
@@ -32,9 +33,13 @@ mod system;
 
 use std::{collections::BTreeMap, io, path::Path, process::Command};
 
-pub use self::blocked::{Blocked, CommandContext, find_blocked};
+pub use self::{
+    blocked::{Blocked, CommandContext, find_blocked},
+    log_folder::is_log,
+};
 pub(crate) use self::{
     holders::{PrivateLocalhost, SandboxKeepAlive},
+    log_folder::LogFolder,
     private_files::private_files,
     sandboxes::{Sandboxes, closes_folders},
     scratch::{OVERLAY_UPPER, ScratchFolders},

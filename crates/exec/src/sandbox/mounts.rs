@@ -50,7 +50,7 @@ pub fn plan_for_command(spec: &SandboxSpec, sockets: &[PathBuf]) -> Mounts {
     let mut mounts = plan(spec, sockets, |path| path.exists() && open_no_follow(path).is_ok());
     for (path, _) in spec.path_access.iter().filter(|(_, access)| **access != Access::None) {
         if !mounts.contains_key(path)
-            && *mount_around(&mounts, path) == Mount::Hidden
+            && matches!(mount_around(&mounts, path), Mount::Hidden | Mount::Replaced(Replacement::LogFolder(_)))
             && let Some((link, target)) =
                 path.ancestors().filter_map(|above| Some((above, above.read_link().ok()?))).last()
         {
@@ -79,7 +79,7 @@ fn plan(spec: &SandboxSpec, sockets: &[PathBuf], exists: impl Fn(&Path) -> bool)
         let around = mount_around(&mounts, &path);
         let is_needed = match (&mount, around) {
             // The machine's file does not show there anyway.
-            (Mount::Hidden, Mount::Replaced(Replacement::PrivateFolder(_))) => false,
+            (Mount::Hidden, Mount::Replaced(Replacement::PrivateFolder(_) | Replacement::LogFolder(_))) => false,
             // Writes to an overlay never reach the machine's file, so most read-only paths in it need no mount.
             (&READ_ONLY, Mount::Replaced(Replacement::Overlay(_))) => {
                 spec.unreplaced_paths.contains(&path) || spec.unwritable.contains(&path)

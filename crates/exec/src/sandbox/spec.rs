@@ -47,6 +47,8 @@ pub(crate) enum Replacement {
     /// A writable folder that shows nothing of the machine's, such as the session's `/tmp`.
     #[serde(rename = "Private")]
     PrivateFolder(PathBuf),
+    /// The same, but new for each command. The logs that are written there reach the real folder afterwards.
+    LogFolder(PathBuf),
     /// A writable folder that shows the machine's files, and keeps changes to itself.
     Overlay(PathBuf),
     /// A read-only copy of a file, without its secrets.

@@ -50,6 +50,9 @@ pub struct Sandbox {
     pub withheld: Vec<String>,
     /// Where the user's git settings are.
     pub user_home: PathBuf,
+    /// A hidden folder to whose logs the command may add, though it cannot read them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_folder: Option<PathBuf>,
 }
 
 impl Sandbox {

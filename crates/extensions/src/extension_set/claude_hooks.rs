@@ -1,16 +1,23 @@
 //! The hooks and the `env` of the user's and an administrator's Claude Code settings, and the keys that limit hooks.
 //!
-//! A file of the server's machine gives hooks that run there with no sandbox, as those of `hooks.json` do. A file of
-//! the session's machine, if that is another, gives hooks that run like the session's commands.
+//! A file of the server's machine gives hooks that run there with no sandbox, if they are known to run none of the
+//! project's code. All others run like the session's commands.
 
 use std::path::PathBuf;
 
 use drover_config::{Hook, HookHandler, HookPlacement, HookSource, Hooks, LOCAL, field, settings_env};
-use drover_environments::{ClaudeSettings, WorkspaceInfo};
-use drover_protocol::Variables;
+use drover_environments::{ClaudeSettings, SettingsFile, WorkspaceInfo};
+use drover_policy::{Action, PolicyContext, judge};
+use drover_protocol::{Mode, Variables, Verdict};
 use serde_json::Value;
 
-use super::project_code::project_code_in;
+use super::{
+    hook_trust::TRUST_IT,
+    project_code::{HookReader, runs_inline_python},
+};
+
+/// The variable that keeps Python from importing modules from the working folder.
+pub(super) const SAFE_PYTHON_PATH: &str = "PYTHONSAFEPATH";
 
 /// Whether Claude Code is the session's agent, and what it then does by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -63,10 +70,11 @@ impl<'a> OwnSettings<'a> {
         is_off.unwrap_or(false).then_some("`disableAllHooks` is set")
     }
 
-    pub fn hooks(&self, claude_code: ClaudeCodeUse) -> Hooks {
+    /// `search_path` is the `PATH` of the hooks that have no sandbox.
+    pub fn hooks(&self, claude_code: ClaudeCodeUse, search_path: &str) -> Hooks {
         let mut found = Hooks::default();
         for settings in &self.files {
-            let hooks = self.hooks_in(settings);
+            let hooks = self.hooks_in(settings, search_path);
             let why_off = if !settings.file.is_managed {
                 self.why_off()
             } else if self.is_set(true, "disableAllHooks") == Some(true) {
@@ -107,13 +115,15 @@ impl<'a> OwnSettings<'a> {
         Ok(())
     }
 
-    /// The user's file on the server's machine, if the session works there.
+    /// The user's file that the session's Claude Code reads, if the session works on the server's machine.
     pub fn users_local_file(&self) -> Option<&'a ClaudeSettings> {
         let is_local = self.workspace.environment == LOCAL;
-        self.files.iter().copied().find(|settings| is_local && settings.file.is_users)
+        let of_agent = self.workspace.agents_settings.as_ref();
+        let is_read = |file: &SettingsFile| of_agent.map_or(file.is_users, |agent| agent.file == *file);
+        self.files.iter().copied().find(|settings| is_local && is_read(&settings.file))
     }
 
-    fn hooks_in(&self, settings: &ClaudeSettings) -> Hooks {
+    fn hooks_in(&self, settings: &ClaudeSettings, search_path: &str) -> Hooks {
         let path = settings.file.path.display();
         let source = if settings.is_on_server {
             HookSource::new(path.to_string(), HookPlacement::Server)
@@ -124,21 +134,57 @@ impl<'a> OwnSettings<'a> {
             Ok(document) => Hooks::read(field(document, "hooks").unwrap_or(&Value::Null), &source),
             Err(why) => return Hooks::unreadable(&source, why),
         };
-        if settings.is_on_server {
-            let user_home = self.server_home();
+        if let Some(agent) = self.workspace.agents_settings.as_ref().filter(|agent| agent.file == settings.file) {
             for hook in &mut found.hooks {
-                let command = hook.program.as_ref().ok().and_then(HookHandler::as_command).map(ToString::to_string);
-                if let Some(code) = command.and_then(|command| project_code_in(&command, &user_home)) {
-                    hook.source.placement = HookPlacement::Session;
-                    hook.remarks.push(format!("it runs in the sandbox, since `{code}` runs the project's code"));
-                }
+                hook.env.extend(agent.variables.clone());
             }
+        }
+        if settings.is_on_server {
+            self.confine(&mut found, search_path);
         }
         found
     }
 
+    /// Moves each hook that might run the project's code into the session's sandbox. On a machine that has none, such a
+    /// hook waits until the project is trusted.
+    fn confine(&self, found: &mut Hooks, search_path: &str) {
+        let context = &self.workspace.access.policy_context;
+        for hook in &mut found.hooks {
+            let program = hook.program.as_ref().ok().and_then(HookHandler::as_command);
+            let Some(command) = program.map(ToString::to_string) else { continue };
+            let user_home = self.home_of(hook);
+            let Some(word) = HookReader::new(&user_home, search_path).first_unknown(&command) else { continue };
+            hook.source.placement = HookPlacement::Session;
+            // Otherwise a `json.py` of the agent's could change what a guard decides.
+            if runs_inline_python(&command, &user_home) {
+                hook.env.insert(SAFE_PYTHON_PATH.to_owned(), "1".to_owned());
+            }
+            let in_auto = PolicyContext { mode: Mode::Auto, ..context.clone() };
+            if judge(&[Action::Outside(command)], &in_auto).verdict == Verdict::Allow {
+                continue;
+            }
+            let risk = format!("`{word}` might run the project's code");
+            if context.has_sandbox {
+                hook.remarks.push(format!(
+                    "it runs in the sandbox, because {risk}; to run it without one, move it to hooks.json in Drover's home"
+                ));
+            } else if self.workspace.trust.is_none() && context.mode != Mode::Full {
+                let why = format!("{risk}, and this machine has no sandbox");
+                found
+                    .warnings
+                    .push(format!("{}: a hook for {} is not run: {why}; {TRUST_IT}", hook.source.name, hook.moment));
+                found.unused.push(hook.hold_for_trust(&why, TRUST_IT));
+            }
+        }
+    }
+
+    /// The folder that `~` stands for in a hook's command.
+    pub fn home_of(&self, hook: &Hook) -> PathBuf {
+        hook.env.get("HOME").map_or_else(|| self.server_home(), PathBuf::from)
+    }
+
     /// The user's home on the server's machine, as far as a script's path needs it.
-    pub fn server_home(&self) -> PathBuf {
+    fn server_home(&self) -> PathBuf {
         let users = self.files.iter().find(|settings| settings.is_on_server && settings.file.is_users);
         let above_folder = users.and_then(|settings| settings.file.path.ancestors().nth(2));
         let elsewhere = above_folder.filter(|_| self.workspace.environment != LOCAL);

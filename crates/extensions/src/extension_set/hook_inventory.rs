@@ -14,15 +14,34 @@ const PROJECT_FILES: [&str; 3] = [".claude/settings.json", ".claude/settings.loc
 
 impl ExtensionSet {
     pub(crate) async fn hook_inventory(&self, workspace: &Workspace, info: &WorkspaceInfo) -> Vec<InventoryItem> {
-        let mut items = listed(self.hooks_of_settings_and_plugins(Some(info)).await, None);
+        let mut found = self.hooks_of_settings_and_plugins(Some(info)).await;
+        Self::add_settings_env(&mut found, info);
+        let mut items = self.checked(found, None, workspace, info).await;
         items.extend(self.untrusted_project_hooks(workspace, info).await);
         for (when, hooks) in self.all_front_matter_hooks(info).await {
-            items.extend(listed(hooks, Some(when)));
+            items.extend(self.checked(hooks, Some(when), workspace, info).await);
         }
         items.extend(superseded_hooks(info));
         items.extend(codex_hooks(workspace, info, true).await);
         items.extend(self.env_items(info));
         items
+    }
+
+    /// The items for some hooks, with those that cannot be started among the unused.
+    async fn checked(
+        &self,
+        mut found: Hooks,
+        when: Option<&str>,
+        workspace: &Workspace,
+        info: &WorkspaceInfo,
+    ) -> Vec<InventoryItem> {
+        for hook in std::mem::take(&mut found.hooks) {
+            match self.unstartable_hook(&hook, workspace, info).await {
+                Some(item) => found.unused.push(item),
+                None => found.hooks.push(hook),
+            }
+        }
+        listed(found, when)
     }
 
     /// For a session of Codex, a warning for each of its files with hooks that neither it nor Drover runs.

@@ -12,19 +12,19 @@
 
 use std::path::Path;
 
-use drover_config::settings_env;
+use drover_config::{HookPlacement, settings_env};
 use drover_environments::{ClaudeSettings, WorkspaceInfo};
 use drover_exec::digest;
 use drover_protocol::{Project, Trust, Variables};
 use drover_skills::Document;
 use serde_json::json;
 
-use super::{ExtensionSet, PROJECT};
+use super::{ExtensionSet, PROJECT, claude_hooks::OwnSettings};
 use crate::markdown::{command_name, front_matter_hooks};
 
 /// The files that can set `env`. The later one wins.
 const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
-pub(super) const TRUST_IT: &str = "read it with `drover policy trust`";
+pub(super) const TRUST_IT: &str = "review and trust the project with `drover policy trust`";
 
 impl ExtensionSet {
     /// Adds the hooks' `env` and the skills' hooks to the text that a person is shown, and to the entry that would
@@ -57,6 +57,14 @@ impl ExtensionSet {
                 trust.skill_hooks.insert(format!("/{}", command_name(file)), hooks);
             }
         }
+        if !workspace.access.policy_context.has_sandbox {
+            let hooks = OwnSettings::of(workspace).hooks(self.cache.claude_code, &self.search_path_of_hooks()).hooks;
+            let unconfined = hooks.iter().filter(|hook| hook.source.placement == HookPlacement::Session);
+            let labels: String = unconfined.map(|hook| format!("{}\n", hook.label)).collect();
+            if !labels.is_empty() {
+                text += &format!("==> your hooks that might run this project's code with no sandbox <==\n{labels}\n");
+            }
+        }
         if project.trust.is_some() || !text.is_empty() {
             project.trusted = workspace.trust.as_ref().is_some_and(|known| {
                 known.hash == trust.hash && known.env_hash == trust.env_hash && of_skills(known) == of_skills(&trust)
@@ -73,7 +81,8 @@ impl ExtensionSet {
             return None;
         }
         let env = Self::env_in(workspace, &workspace.layout.origin).ok()?;
-        let warning = "hooks and commands do not get the `env` of .claude's settings; read and trust it with `drover policy trust`";
+        let warning = "the `env` in the project's .claude settings is not trusted, so hooks and commands do not get it; \
+                       review and trust it with `drover policy trust`";
         (!env.is_empty()).then(|| warning.to_owned())
     }
 
@@ -85,7 +94,9 @@ impl ExtensionSet {
         // A worktree that git links lacks the settings that git ignores.
         let folders = [&workspace.layout.origin, &workspace.layout.project];
         let mut found = folders.into_iter().filter_map(|folder| Self::env_in(workspace, folder).ok());
-        found.find(|env| hash(env) == *trusted).ok_or("the `env` of .claude's settings is not as it was trusted")
+        found
+            .find(|env| hash(env) == *trusted)
+            .ok_or("the `env` in the project's .claude settings has changed since you trusted it")
     }
 
     /// Claude Code's settings in one of the repository's folders. In the user's home there are none.

@@ -13,19 +13,16 @@ use std::{
 use drover_config::{Hook, HookEvent, HookPlacement, HookSource, Hooks, field, read_document};
 use drover_environments::WorkspaceInfo;
 use drover_protocol::Variables;
-use drover_tools::{SessionHooks, sanitize_mcp_name};
+use drover_tools::{SessionHooks, sanitize_mcp_name, search_path_without_workspace};
 
 use super::{
     ExtensionSet,
-    claude_hooks::{ClaudeCodeUse, OwnSettings},
+    claude_hooks::{ClaudeCodeUse, OwnSettings, SAFE_PYTHON_PATH},
     front_matter_hooks::ignore_once,
     hook_trust::TRUST_IT,
-    project_code::{may_load_code, runs_inline_python, with_home},
+    project_code::{HookReader, may_load_code, runs_inline_python, with_home},
 };
 use crate::plugins::hooks_of_claudes_plugins;
-
-/// The variable that keeps Python from importing modules from the working folder.
-const SAFE_PYTHON_PATH: &str = "PYTHONSAFEPATH";
 
 impl ExtensionSet {
     /// Collects all the hooks. Of two that are the same, the earlier runs.
@@ -38,7 +35,13 @@ impl ExtensionSet {
         limit_http_hooks(&own, &mut in_use);
         found.add(in_use);
         found.drop_copies();
+        Self::add_settings_env(&mut found, workspace);
+        found
+    }
 
+    /// Gives each hook the part of the settings' `env` that it may have.
+    pub(super) fn add_settings_env(found: &mut Hooks, workspace: &WorkspaceInfo) {
+        let own = OwnSettings::of(workspace);
         let of_project = Self::trusted_env(workspace).unwrap_or_default();
         let mut harmless = of_project.clone();
         harmless.retain(|name, value| !may_load_code(name, value));
@@ -57,12 +60,11 @@ impl ExtensionSet {
             }
             if is_unsandboxed
                 && let Some(command) = hook.program.as_ref().ok().and_then(|handler| handler.as_command())
-                && runs_inline_python(&command.to_string(), &own.server_home())
+                && runs_inline_python(&command.to_string(), &own.home_of(hook))
             {
                 hook.env.insert(SAFE_PYTHON_PATH.to_owned(), "1".to_owned());
             }
         }
-        found
     }
 
     /// The `env` of Claude Code's settings, which the session's commands get.
@@ -76,7 +78,7 @@ impl ExtensionSet {
         let mut found = self.user_hooks().await;
         let own = workspace.map(OwnSettings::of);
         if let Some(own) = &own {
-            found.add(own.hooks(self.cache.claude_code));
+            found.add(own.hooks(self.cache.claude_code, &self.search_path_of_hooks()));
         }
         for plugin in self.plugins.iter() {
             found.hooks.extend(plugin.contents.hooks.iter().cloned());
@@ -104,9 +106,7 @@ impl ExtensionSet {
         }
         if let Err(why) = Self::trusted_env(workspace) {
             for hook in found.hooks.iter_mut().filter(|hook| hook.program.is_ok()) {
-                found.unused.push(hook.unused(why).with_remedy(TRUST_IT));
-                // A hook's `program` is what it runs, or else why it cannot be run.
-                hook.program = Err(format!("{why}; {TRUST_IT}"));
+                found.unused.push(hook.hold_for_trust(why, TRUST_IT));
             }
             found.warnings.push(format!("the project's `env` and its hooks are not used: {why}; {TRUST_IT}"));
         }
@@ -164,14 +164,29 @@ impl ExtensionSet {
         lines
     }
 
-    /// Where the user's `hooks.json` really is, if it is a link, and the links on the way. No command may change them.
-    pub fn linked_hooks_file(&self) -> Vec<PathBuf> {
-        let path = self.extensions.home.join("hooks.json");
-        if !path.is_symlink() {
-            return Vec::new();
+    /// The `PATH` of the hooks that have no sandbox, as far as the server knows it.
+    pub(super) fn search_path_of_hooks(&self) -> String {
+        let whole = self.extensions.workspaces.keyring.variables.get("PATH").map_or("", String::as_str);
+        let folders = self.workspace.as_ref().map_or(&[][..], |(_, access)| &access.policy_context.workspace);
+        search_path_without_workspace(whole, folders)
+    }
+
+    /// The files that no command may change: the user's `hooks.json` if it is a link, and the user's scripts that hooks
+    /// run. Each comes with the links on the way to it.
+    pub fn files_of_hooks(&self, user_home: &Path) -> Vec<PathBuf> {
+        let mut files = Vec::from_iter(Some(self.extensions.home.join("hooks.json")).filter(|path| path.is_symlink()));
+        let search_path = self.search_path_of_hooks();
+        for hook in &self.hooks {
+            let Some(command) = hook.program.as_ref().ok().and_then(|handler| handler.as_command()) else { continue };
+            let mut reader = HookReader::new(hook.env.get("HOME").map_or(user_home, Path::new), &search_path);
+            reader.first_unknown(&command.to_string());
+            files.extend(reader.scripts);
         }
-        let (real, links) = drover_exec::files::resolve_with_links(&path);
-        links.into_iter().chain([real]).collect()
+        let with_links = |path: &PathBuf| {
+            let (real, links) = drover_exec::files::resolve_with_links(path);
+            links.into_iter().chain([real])
+        };
+        files.iter().flat_map(with_links).collect()
     }
 
     pub(crate) fn session_hooks(&self) -> SessionHooks {

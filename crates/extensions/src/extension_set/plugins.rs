@@ -34,9 +34,13 @@ impl ExtensionSet {
     pub fn add_plugin_programs(&self, workspace: &mut Workspace) {
         let variables = workspace.variables.as_mut().filter(|_| workspace.environment == LOCAL);
         let Some(search_path) = variables.and_then(|variables| variables.get_mut("PATH")) else { return };
-        for folder in self.plugins.iter().filter_map(|plugin| plugin.contents.programs.as_ref()) {
-            *search_path += &format!(":{}", folder.display());
-        }
+        *search_path += &self.plugin_search_path();
+    }
+
+    /// The plugins' `bin` folders, each after a colon.
+    pub(super) fn plugin_search_path(&self) -> String {
+        let folders = self.plugins.iter().filter_map(|plugin| plugin.contents.programs.as_ref());
+        folders.map(|folder| format!(":{}", folder.display())).collect()
     }
 
     fn plugin_report(&self) -> PluginReport<'_> {

@@ -1,39 +1,39 @@
-//! Whether one of the user's own hooks runs code from the project.
+//! Whether one of the user's own hooks might run code from the project.
 //!
 //! Such a hook was written for Claude Code, which asks before it works in a folder at all. Here it could run a script
-//! that nobody has trusted, or that the agent has written, so it gets the session's sandbox. The command is read
-//! loosely, as shell code.
+//! that nobody has trusted, or that the agent has written. So a hook stays out of the sandbox only if everything that it
+//! runs is known to be *harmless*: to take no code from the working folder. The lists here name what is harmless, so a
+//! gap in them costs a hook its freedom and never lets code out.
 
-use std::{io::Read, path::Path};
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
 
-/// Programs that take code or their settings from the working folder.
+use super::{
+    harmless_code::{is_harmless_javascript, is_harmless_python},
+    shell_text::{Script, assigned_name},
+};
+use crate::programs::{SHELLS, find_on_path, is_shim, program_name};
+
+/// The shell's own commands that run no other.
 #[rustfmt::skip]
-const PROJECT_TOOLS: [&str; 48] = [
-    "make", "just", "task", "npm", "npx", "pnpm", "yarn", "bunx", "cargo", "pytest", "tox", "nox", "poetry", "pipenv",
-    "gradle", "mvn", "bundle", "rake", "composer", "pre-commit", "prettier", "eslint", "jest", "vitest",
-    "mypy", "pylint", "flake", "pyright", "pdm", "hatch", "go", "golangci-lint", "rustfmt", "rubocop", "mix", "dotnet",
-    "phpstan", "php-cs-fixer", "stylelint", "lint-staged", "lefthook", "turbo", "nx", "cmake", "ninja", "bazel", "sbt",
-    // It first runs what the folder's `bunfig.toml` names, whatever the script.
-    "bun",
+const BUILTINS: [&str; 22] = [
+    ":", "[", "[[", "break", "cd", "continue", "echo", "exit", "export", "false", "for", "local", "printf", "pwd", "read",
+    "readonly", "return", "set", "shift", "test", "true", "unset",
 ];
-/// Programs that run the script which follows them. A version may follow the name.
-const INTERPRETERS: [&str; 13] =
-    ["sh", "bash", "dash", "zsh", "source", "", "python", "node", "deno", "tsx", "ruby", "perl", "php"];
-/// The words that may stand before a command.
+/// Programs that run no other and load no code, whatever their arguments: tools for text and files, and notifiers.
 #[rustfmt::skip]
-const PREFIXES: [&str; 20] = [
-    "exec", "env", "nohup", "time", "timeout", "xargs", "uv", "run", "if", "elif", "then", "else", "do", "while", "until",
-    "!", "{", "{}", "uvx", "nice",
+const PROGRAMS: [&str; 42] = [
+    "basename", "cat", "cp", "cut", "date", "dirname", "egrep", "grep", "head", "hostname", "jq", "ls", "mkdir", "mktemp",
+    "mv", "readlink", "realpath", "rm", "sleep", "sort", "stat", "tail", "tee", "touch", "tr", "uname", "uniq", "wc",
+    "whoami", "afplay", "aplay", "canberra-gtk-play", "curl", "dunstify", "espeak", "logger", "notify-send", "paplay",
+    "say", "spd-say", "terminal-notifier", "tput",
 ];
-const PROJECT_STARTS: [&str; 8] =
-    ["$CLAUDE_PROJECT_DIR", "${CLAUDE_PROJECT_DIR", "$PWD", "${PWD", "./", "../", ".claude/", "node_modules/"];
-const SCRIPT_ENDINGS: [&str; 9] = [".sh", ".bash", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl"];
-/// The functions with which Python and JavaScript start a program.
-#[rustfmt::skip]
-const STARTERS: [&str; 12] = [
-    "run", "call", "check_call", "check_output", "Popen", "system", "exec", "execSync", "execFile", "execFileSync",
-    "spawn", "spawnSync",
-];
+/// Programs that run the command in their arguments.
+const WRAPPERS: [&str; 7] = ["command", "env", "exec", "nice", "nohup", "timeout", "xargs"];
+/// The commands of git that run no hook.
+const GIT_QUERIES: [&str; 5] = ["branch", "diff", "log", "rev-parse", "status"];
 /// Parts of the names of variables that tell a program where to find code or settings.
 #[rustfmt::skip]
 const LOADER_NAME_PARTS: [&str; 19] = [
@@ -41,12 +41,125 @@ const LOADER_NAME_PARTS: [&str; 19] = [
     "PERL", "RUBY", "GEM", "UV_", "VIRTUAL",
 ];
 /// How far scripts that run scripts are followed.
-const MAX_DEPTH: usize = 3;
+const MAX_DEPTH: usize = 4;
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 
-/// What the command runs from the project, if anything. The user's scripts that it runs are read too.
-pub(super) fn project_code_in(command: &str, user_home: &Path) -> Option<String> {
-    find(command, user_home, 0)
+/// Reads a hook's command, and the user's scripts that it runs.
+pub(super) struct HookReader<'a> {
+    user_home: &'a Path,
+    /// A `PATH` with no folder of the workspace.
+    search_path: &'a str,
+    /// The scripts that have been read. The verdict holds only while no agent can change them.
+    pub scripts: Vec<PathBuf>,
+    /// The shell functions that they define.
+    functions: Vec<String>,
+}
+
+/// The error is the word that is not known to be harmless.
+type Verdict = Result<(), String>;
+
+impl<'a> HookReader<'a> {
+    pub fn new(user_home: &'a Path, search_path: &'a str) -> Self {
+        Self { user_home, search_path, scripts: Vec::new(), functions: Vec::new() }
+    }
+
+    /// The first program or variable in the command that might run the project's code.
+    pub fn first_unknown(&mut self, command: &str) -> Option<String> {
+        self.check_shell(command, 0).err()
+    }
+
+    fn check_shell(&mut self, text: &str, depth: usize) -> Verdict {
+        let Script { commands, functions } = Script::parse(text);
+        self.functions.extend(functions);
+        commands.iter().try_for_each(|command| self.check_command(&command.words, depth))
+    }
+
+    fn check_command(&mut self, words: &[String], depth: usize) -> Verdict {
+        let Some((program, arguments)) = words.split_first() else { return Ok(()) };
+        let unknown = || Err(program.clone());
+        if let Some(word) = words.iter().find(|word| assigned_name(word).is_some_and(steers_programs)) {
+            return Err(word.clone());
+        }
+        if assigned_name(program).is_some() {
+            return self.check_command(arguments, depth);
+        }
+        if BUILTINS.contains(&program.as_str()) || self.functions.contains(program) {
+            return Ok(());
+        }
+        let file = self.find(program);
+        let is_lost = program.contains('/') && file.is_none();
+        if is_lost || depth > MAX_DEPTH || file.as_deref().is_some_and(is_shim) {
+            return unknown();
+        }
+        let first = arguments.first().map(String::as_str);
+        match program_name(program) {
+            name if PROGRAMS.contains(&name) => Ok(()),
+            "command" if first == Some("-v") => Ok(()),
+            "git" if first.is_some_and(|word| GIT_QUERIES.contains(&word)) => Ok(()),
+            "osascript" if first == Some("-e") && !arguments.concat().contains("script") => Ok(()),
+            "sed" if !arguments.iter().any(|word| word.starts_with('-') && word.contains('f')) => Ok(()),
+            name if WRAPPERS.contains(&name) => self.check_command(wrapped_command(arguments), depth),
+            name if SHELLS.contains(&name) || name == "source" || program == "." => match arguments {
+                [flag, script, ..] if flag == "-c" => self.check_shell(script, depth + 1),
+                [script, ..] => self.check_script(script, Some("sh"), depth),
+                [] => unknown(),
+            },
+            name @ ("python" | "node") => match arguments.iter().find(|word| *word != "-u") {
+                Some(script) if !script.starts_with('-') => self.check_script(script, Some(name), depth),
+                _ => unknown(),
+            },
+            _ => file.map_or_else(unknown, |file| self.check_file(&file, program, None, depth)),
+        }
+    }
+
+    fn check_script(&mut self, word: &str, interpreter: Option<&str>, depth: usize) -> Verdict {
+        let file = self.find(word).filter(|_| word.contains('/')).ok_or(word)?;
+        self.check_file(&file, word, interpreter, depth)
+    }
+
+    /// Checks the script that `word` names. Without an interpreter, its first line must name one.
+    fn check_file(&mut self, file: &Path, word: &str, interpreter: Option<&str>, depth: usize) -> Verdict {
+        let text = read_script(file).ok_or(word)?;
+        let interpreter = interpreter.or_else(|| self.interpreter_of(&text)).ok_or(word)?;
+        self.scripts.push(file.to_owned());
+        match interpreter {
+            name if SHELLS.contains(&name) => self.check_shell(&text, depth + 1),
+            "python" if is_harmless_python(&text, &PROGRAMS) => Ok(()),
+            "node" if is_harmless_javascript(&text) => Ok(()),
+            _ => Err(word.to_owned()),
+        }
+    }
+
+    fn interpreter_of<'t>(&self, script: &'t str) -> Option<&'t str> {
+        let first_line = script.strip_prefix("#!")?.lines().next()?;
+        let program = first_line.split_whitespace().find(|word| program_name(word) != "env")?;
+        (!self.find(program).as_deref().is_some_and(is_shim)).then(|| program_name(program))
+    }
+
+    /// The file that a word names, unless that depends on the working folder or on a variable.
+    fn find(&self, word: &str) -> Option<PathBuf> {
+        if !word.contains('/') {
+            return find_on_path(word, self.search_path, Path::new("/"));
+        }
+        let path = with_home(word, self.user_home);
+        (path.starts_with('/') && !path.contains('$')).then(|| path.into())
+    }
+}
+
+/// What follows a wrapper's flags and numbers. A flag's value of another form is taken for the program, which is then
+/// unknown.
+fn wrapped_command(arguments: &[String]) -> &[String] {
+    let is_own = |word: &&String| {
+        let is_flag = word.starts_with('-') && !word.contains(' ');
+        is_flag || *word == "{}" || word.starts_with(|letter: char| letter.is_ascii_digit()) && !word.contains('/')
+    };
+    &arguments[arguments.iter().take_while(is_own).count()..]
+}
+
+/// Whether a variable that a script sets decides which code its harmless programs run.
+fn steers_programs(name: &str) -> bool {
+    let starts = ["LD_", "DYLD_", "PYTHON", "NODE_", "GIT_CONFIG", "GIT_DIR", "GIT_EXTERNAL"];
+    ["PATH", "HOME", "ENV", "BASH_ENV"].contains(&name) || starts.iter().any(|start| name.starts_with(start))
 }
 
 /// Whether a repository's variable could have a hook run the project's code, as `PYTHONPATH=src` would. Only a single
@@ -64,8 +177,10 @@ pub(super) fn runs_inline_python(command: &str, user_home: &Path) -> bool {
         let rest = line.split_once("python").map_or("", |(_, rest)| rest);
         rest.split_whitespace().any(|word| matches!(word, "-c" | "-" | "json.tool") || word.starts_with("<<"))
     };
-    let words = commands(command).into_iter().flatten().map(|word| with_home(&word, user_home));
-    let mut scripts = words.filter_map(|path| read_script(&path).filter(|text| is_shell_script(&path, text)));
+    let words = Script::parse(command).commands.into_iter().flat_map(|command| command.words);
+    let paths = words.map(|word| with_home(&word, user_home));
+    let mut scripts =
+        paths.filter_map(|path| read_script(Path::new(&path)).filter(|text| is_shell_script(&path, text)));
     command.lines().any(is_inline) || scripts.any(|text| text.lines().any(is_inline))
 }
 
@@ -75,88 +190,10 @@ pub(super) fn with_home(text: &str, user_home: &Path) -> String {
     ["~/", "$HOME/", "${HOME}/", "\"$HOME\"/"].iter().fold(text.to_owned(), |text, start| text.replace(start, &home))
 }
 
-fn find(script: &str, user_home: &Path, depth: usize) -> Option<String> {
-    if depth > MAX_DEPTH {
-        return None;
-    }
-    commands(script).iter().find_map(|words| find_in_command(words, user_home, depth))
-}
-
-fn find_in_command(words: &[String], user_home: &Path, depth: usize) -> Option<String> {
-    let mut substitutions = words.iter().filter_map(|word| word.split_once("$(").map(|(_, inner)| inner));
-    if let Some(found) = substitutions.find_map(|inner| find(inner, user_home, depth + 1)) {
-        return Some(found);
-    }
-    if uses_projects_python(words, user_home) {
-        return Some("uv run".to_owned());
-    }
-    let mut interpreter = None;
-    for (place, word) in words.iter().enumerate() {
-        let name = word.rsplit('/').next().unwrap_or(word);
-        let name = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
-        let assigned = word.split_once('=').map(|(_, value)| value);
-        match (interpreter, word.as_str()) {
-            (Some("python"), "-m") => return words.get(place + 1).filter(|module| *module != "json.tool").cloned(),
-            (Some("sh" | "bash" | "dash" | "zsh"), "-c" | "-lc" | "-ec") => {
-                return find(words.get(place + 1)?, user_home, depth + 1);
-            }
-            (Some(_), "-c" | "-e") => return started_by_code(words.get(place + 1)?),
-            // The variable is probably run later.
-            _ if assigned.is_some_and(|value| is_in_project(value) && is_script(value)) => return Some(word.clone()),
-            _ if assigned.is_some() || word.starts_with('-') || PREFIXES.contains(&word.as_str()) => {}
-            _ if word.starts_with(|letter: char| letter.is_ascii_digit()) => {}
-            _ if is_in_project(word) || PROJECT_TOOLS.contains(&name) => return Some(word.clone()),
-            (Some("deno"), _) if !word.contains('/') => return Some(word.clone()),
-            (None, _) if INTERPRETERS.contains(&name) => interpreter = Some(name),
-            _ => return find_in_file(&with_home(word, user_home), user_home, depth),
-        }
-    }
-    None
-}
-
-fn find_in_file(path: &str, user_home: &Path, depth: usize) -> Option<String> {
-    let text = read_script(path)?;
-    if is_shell_script(path, &text) { find(&text, user_home, depth + 1) } else { started_by_code(&text) }
-}
-
-/// Whether this is a `uv run` that first installs the project. It does not for a script that lists its own needs.
-fn uses_projects_python(words: &[String], user_home: &Path) -> bool {
-    let is_uv_run = |pair: &[String]| pair[0].rsplit('/').next() == Some("uv") && pair[1] == "run";
-    let stands_alone = |word: &String| {
-        word == "--no-project" || read_script(&with_home(word, user_home)).is_some_and(|it| it.contains("# /// script"))
-    };
-    words.windows(2).any(is_uv_run) && !words.iter().any(stands_alone)
-}
-
-/// A project's tool that code in Python or JavaScript starts, as in `subprocess.run(["npx", "prettier"])`.
-fn started_by_code(code: &str) -> Option<String> {
-    if !["subprocess", "os.system", "child_process"].iter().any(|module| code.contains(module)) {
-        return None;
-    }
-    code.match_indices(['"', '\'', '`']).find_map(|(place, _)| {
-        let (program, after) = code[place + 1..].split_once([' ', '"', '\'', '`'])?;
-        let before = code[..place].trim_end_matches('f').trim_end();
-        let begins_list = before.ends_with('[') && after.starts_with(',');
-        let function = before.strip_suffix('(').and_then(|call| call.rsplit(['.', ' ', '\n', '(', '=']).next());
-        let is_started = begins_list || function.is_some_and(|function| STARTERS.contains(&function));
-        let is_projects = PROJECT_TOOLS.contains(&program) || program.starts_with("./");
-        (is_started && is_projects).then(|| program.to_owned())
-    })
-}
-
-fn is_script(word: &str) -> bool {
-    SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending))
-}
-
-fn is_in_project(word: &str) -> bool {
-    let is_relative = !word.starts_with(['/', '~', '$']) && (is_script(word) || word.contains("bin/"));
-    is_relative || word.contains("--show-toplevel") || PROJECT_STARTS.iter().any(|start| word.starts_with(start))
-}
-
-/// The text of the file at an absolute path.
-fn read_script(path: &str) -> Option<String> {
-    let file = Path::new(path);
-    if !file.is_absolute() || !file.is_file() {
+/// The whole text of the file at an absolute path.
+fn read_script(file: &Path) -> Option<String> {
+    let found = file.metadata().ok().filter(|_| file.is_absolute())?;
+    if !found.is_file() || found.len() > MAX_SCRIPT_BYTES {
         return None;
     }
     let mut text = String::new();
@@ -170,75 +207,61 @@ fn is_shell_script(path: &str, text: &str) -> bool {
     names_shell || path.ends_with(".sh")
 }
 
-/// The simple commands of a script, each as its words without their quotes.
-fn commands(script: &str) -> Vec<Vec<String>> {
-    let mut all = Vec::new();
-    let mut words = Vec::new();
-    let mut word = String::new();
-    let mut quote = None;
-    let mut letters = script.chars().chain(['\n']);
-    while let Some(letter) = letters.next() {
-        match (quote, letter) {
-            (Some(open), _) if letter == open => quote = None,
-            (None | Some('"'), '\\') => word.extend(letters.next().filter(|next| *next != '\n')),
-            (Some(_), _) => word.push(letter),
-            (None, '"' | '\'') => quote = Some(letter),
-            (None, '#') if word.is_empty() => {
-                letters.find(|next| *next == '\n');
-                all.push(std::mem::take(&mut words));
-            }
-            (None, ' ' | '\t' | '\r' | '\n' | ';' | '|' | '&' | '(' | ')' | '`') => {
-                if !word.is_empty() {
-                    words.push(std::mem::take(&mut word));
-                }
-                if !matches!(letter, ' ' | '\t' | '\r') {
-                    all.push(std::mem::take(&mut words));
-                }
-            }
-            (None, _) => word.push(letter),
-        }
-    }
-    all
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn what_is_run_from_the_project_is_told_from_what_is_only_named() {
-        let runs = |command| project_code_in(command, Path::new("/nowhere")).is_some();
-        for command in [
-            r#""$CLAUDE_PROJECT_DIR"/.claude/hooks/vet"#,
-            "python3.12 -u ${CLAUDE_PROJECT_DIR}/vet.py",
-            "uv run .claude/hooks/vet.py",
-            "[ -x ./vet ] && ./vet || true",
-            "jq -r '.tool_input.file_path' | xargs -I {} npx prettier --write {}",
-            "bash -c 'cd src; timeout 5 make lint'",
-            "A=1 sh check.sh",
-            "echo \"$(npm test)\"",
-            "python -m pytest",
-            "uv run ruff format",
-            "bun ~/.claude/hooks/vet.ts",
-            "jq -r .tool_input.file_path | xargs mypy",
-            r#"python3 -c "import subprocess; subprocess.run(['npx', 'prettier'])""#,
-            r#"node -e 'require("child_process").execSync(`npm test`)'"#,
-            ". scripts/env.sh",
-            r#""$(git rev-parse --show-toplevel)/vet""#,
+    fn only_what_is_known_to_be_harmless_stays_out_of_the_sandbox() {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::create_dir(home.path().join("shims")).unwrap();
+        for (name, text) in [
+            ("notify", "#!/bin/bash\nsay() { notify-send \"$1\"; }\ncase $(jq -r .a) in\n  b) say done;;\nesac"),
+            ("outer.sh", "source ~/notify"),
+            ("build.sh", "cd \"$CLAUDE_PROJECT_DIR\" && scons"),
+            ("log.py", "#!/usr/bin/env python3\nimport json, sys\nprint(json.load(sys.stdin))"),
+            ("lint.py", "import subprocess\nsubprocess.run(tool)"),
+            ("endless", "#!/bin/sh\n~/endless"),
+            ("shims/node", ""),
+            ("log.js", "require('fs').appendFileSync('log', '')"),
         ] {
-            assert!(runs(command), "{command}");
+            std::fs::write(home.path().join(name), text).unwrap();
+        }
+        let search_path = home.path().display().to_string();
+        let unknown = |command| HookReader::new(home.path(), &search_path).first_unknown(command);
+        for (command, word) in [
+            (r#""$CLAUDE_PROJECT_DIR"/.claude/hooks/cat"#, "$CLAUDE_PROJECT_DIR/.claude/hooks/cat"),
+            ("a-tool-that-no-list-has --fix", "a-tool-that-no-list-has"),
+            ("[ -x ./vet ] && ./vet || true", "./vet"),
+            ("jq -r .tool_input.file_path | xargs -I {} npx prettier --write {}", "npx"),
+            ("bash -c 'cd src; timeout 5 make lint'", "make"),
+            ("A=1 sh notify", "notify"),
+            ("echo \"$(tup)\" > log", "tup"),
+            ("tool=make; $tool", "$tool"),
+            ("$(echo make)", "$()"),
+            ("eval \"$1\"", "eval"),
+            ("env -S 'make lint' cat", "make lint"),
+            ("export PATH=bin:$PATH; jq .", "PATH=bin:$PATH"),
+            ("git commit -am wip", "git"),
+            ("python3 -c 'import json'", "python3"),
+            ("sh ~/build.sh", "scons"),
+            ("python3 ~/lint.py", "~/lint.py"),
+            ("~/missing.sh", "~/missing.sh"),
+            ("~/endless", "~/endless"),
+            ("~/shims/node ~/log.js", "~/shims/node"),
+        ] {
+            assert_eq!(unknown(command).as_deref(), Some(word), "{command}");
         }
         for command in [
-            "~/.claude/hooks/vet.sh \"$CLAUDE_PROJECT_DIR\"",
-            "uv run --no-project $HOME/.claude/hooks/vet.py",
-            r#"python3 -c "import subprocess; subprocess.run(['say', it['task'], it.get('make')])""#,
-            "jq -r .tool_input.file_path | xargs gofmt -w",
-            "jq -r '(.a // \"b\") | ./c' >> $CLAUDE_PROJECT_DIR/log",
-            "notify-send \"Done; make sure (and/or not)\" # make",
-            "python3 -c 'import sys; sys.exit(2)'",
-            "node ~/.claude/hooks/vet.js",
+            "notify \"$CLAUDE_PROJECT_DIR\"",
+            "bash $HOME/outer.sh",
+            "~/log.py && python3.12 -u ~/log.py; node ~/log.js",
+            "jq -r '(.a // \"b\") | ./c' >> ~/.claude/log.txt 2>&1",
+            "notify-send \"Done; make sure (and/or not)\" $(git branch --show-current) # make",
+            "osascript -e 'display notification \"Done\"'",
+            "FILE_PATH=$(jq -r .file); [[ $FILE_PATH == *.env ]] && exit 2",
         ] {
-            assert!(!runs(command), "{command}");
+            assert_eq!(unknown(command), None, "{command}");
         }
     }
 }

@@ -15,14 +15,14 @@ use drover_mcp::Server;
 use drover_protocol::{InventoryItem, InventoryKind};
 use drover_tools::{Masker, secrets_among};
 
-use super::{ExtensionSet, PROJECT};
+use super::{ExtensionSet, PROJECT, hook_trust::TRUST_IT};
 use crate::{
     launcher::{DeclaredServer, Origin},
     server_launch::{Code, Launch, NeedsTrust, Planner, SESSION, SETTINGS, SessionFolder},
     servers::Basis,
 };
 
-pub(super) const TRUST_REMEDY: &str = "read and trust it with `drover policy trust`";
+pub(super) const TRUST_REMEDY: &str = "review and trust it with `drover policy trust`";
 
 /// What has become of each declared server.
 #[derive(Default)]
@@ -33,6 +33,10 @@ pub(super) struct ServerChoice {
     pub borrowers: Vec<Borrower>,
     /// The names of the servers that start in this folder only if the project is trusted.
     pub needing_trust: Vec<String>,
+    /// The names by which Claude Code or Codex would know the servers that are in use, or that wait for trust.
+    agents_names: Vec<String>,
+    /// The names of the servers that work in another folder until the project is trusted.
+    kept_away: Vec<String>,
     /// The hash of the project's trust, if that holds.
     project_hash: Option<String>,
     /// The command lines whose scripts a sandboxed command must not change.
@@ -102,6 +106,12 @@ impl ExtensionSet {
         for candidate in candidates {
             let item = self.consider(candidate, workspace);
             self.server_choice.items.push(item);
+        }
+        if !self.server_choice.kept_away.is_empty() {
+            self.warnings.push(format!(
+                "these MCP servers might run this project's code, so they work outside its folder: {}; {TRUST_IT}",
+                self.server_choice.kept_away.join(", ")
+            ));
         }
     }
 
@@ -185,6 +195,15 @@ impl ExtensionSet {
         }
         let folder = workspace.filter(|_| !is_remote).map(session_folder);
         let launch = self.plan(&candidate, folder.as_ref());
+        // An agent that runs on another machine has that machine's programs, which are no copies of these.
+        if !is_remote || !candidate.runs_program() {
+            let is_plugins = self.plugin_folders(&source).is_some();
+            self.server_choice.agents_names.push(if is_plugins {
+                format!("plugin:{source}:{name}")
+            } else {
+                name.clone()
+            });
+        }
         if let Some(workspace) = workspace
             && !self.check_trust(&mut candidate, &launch.code, workspace)
         {
@@ -245,13 +264,18 @@ impl ExtensionSet {
         let mut limits = Vec::new();
         let waits_for_trust = code.needs_trust.is_some() && self.server_choice.project_hash.is_none();
         if let Some(elsewhere) = code.works_elsewhere.as_ref().filter(|_| waits_for_trust) {
-            let limit = format!("works in {}, since it might run this project's code", elsewhere.display());
-            self.warnings.push(format!("the MCP server {name} {limit}; {TRUST_REMEDY}"));
-            limits.push(format!("it {limit}"));
-            item = item.with_remedy(TRUST_REMEDY);
+            self.server_choice.kept_away.push(name.clone());
+            limits.push(format!("it works in {}, because it might run this project's code", elsewhere.display()));
+            let is_users = candidate.declared.origin.source == SETTINGS;
+            let or_settle = format!(", or set its `cwd = {elsewhere:?}` if it needs no project");
+            item = item.with_remedy(format!("{TRUST_IT}{}", if is_users { &or_settle } else { "" }));
         } else if let Some(elsewhere) = &code.works_elsewhere {
-            let limit =
-                format!("works in {}, since it takes its code from the folder that it starts in", elsewhere.display());
+            let why = if code.moves_itself {
+                "its command names that folder"
+            } else {
+                "it takes its code from the folder that it starts in"
+            };
+            let limit = format!("works in {} and not in the session's folder, because {why}", elsewhere.display());
             let has_projects_code = candidate.belongs_to_project || code.is_borrowed_from_project;
             if has_projects_code && folder.is_some_and(|folder| folder.cwd != folder.in_checkout) {
                 self.warnings.push(format!(
@@ -259,9 +283,9 @@ impl ExtensionSet {
                 ));
             }
             limits.push(format!("it {limit}"));
-            if candidate.declared.origin.source == SETTINGS {
+            if candidate.declared.origin.source == SETTINGS && !code.moves_itself {
                 limits.push(
-                    "`cwd = \"${CLAUDE_PROJECT_DIR}\"` would start it in the session's folder, in a trusted project"
+                    "to start it in the session's folder in trusted projects, set `cwd = \"${CLAUDE_PROJECT_DIR}\"`"
                         .into(),
                 );
             }
@@ -293,6 +317,12 @@ impl ExtensionSet {
     /// rewrite their scripts.
     pub fn server_command_lines(&self) -> &[String] {
         &self.server_choice.command_lines
+    }
+
+    /// The servers that an external agent must leave to Drover, by the names that its own copies would have.
+    pub fn servers_in_agents_terms(&self) -> Vec<String> {
+        // Drover's own server for the agent has this name.
+        self.server_choice.agents_names.iter().filter(|name| *name != "drover").cloned().collect()
     }
 
     /// The secrets that only this workspace's servers have: those from a client, and those that helpers have printed.

@@ -6,6 +6,9 @@
 
 use std::path::Path;
 
+use super::runners::{command_of_uv_run, script_of_tsx};
+use crate::programs::{SHELLS, program_name};
+
 /// Programs that read a project's files to decide what to run, or that load code from the working folder.
 const PROJECT_RUNNERS: [&str; 43] = [
     "babel-node",
@@ -52,7 +55,6 @@ const PROJECT_RUNNERS: [&str; 43] = [
     "vite-node",
     "yarn",
 ];
-pub(super) const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
 /// Programs that run the script which their first argument names.
 const INTERPRETERS: [&str; 8] = ["python", "node", "nodejs", "ruby", "perl", "php", "java", "source"];
 /// Interpreters' flags that take no value and load nothing.
@@ -84,6 +86,10 @@ pub(super) enum Lookup {
     Npx,
     /// `python -m`, which imports from the working folder. The flag is the word at this index.
     PythonModule(usize),
+    /// `uv run`, which reads its project in the working folder. The word at this index begins the command that it runs.
+    UvRun(usize),
+    /// `tsx`, which reads its settings in the working folder. The word at this index is its script.
+    Tsx(usize),
     /// The working folder, in a way that Drover cannot separate from where the program works.
     WorkingFolder,
 }
@@ -93,11 +99,37 @@ pub(super) struct Analysis {
     pub lookup: Lookup,
     /// The indexes of the words that are paths of code.
     pub scripts: Vec<usize>,
+    /// How many words at the start belong to a runner such as `uv run`, and not to the server.
+    pub runner_words: usize,
 }
 
 /// Analyses a command line. `read_script` gives the start of a program or a script, by the word that names it.
 pub(super) fn analyse(words: &[String], read_script: impl Fn(usize) -> Option<String>) -> Analysis {
-    let Some(program) = words.first() else { return Analysis { lookup: Lookup::Direct, scripts: Vec::new() } };
+    let mut whole = analyse_program(words, &read_script);
+    if let Some(script) = script_of_tsx(words).filter(|script| whole.scripts.contains(script)) {
+        whole.lookup = Lookup::Tsx(script);
+        whole.runner_words = script;
+    } else if let Some(start) = command_of_uv_run(words) {
+        // With a list of its own dependencies, a script works only if `uv` itself starts it.
+        let lists_dependencies = read_script(start).is_some_and(|text| text.contains("# /// script"));
+        let inner = analyse_program(&words[start..], &|index| read_script(start + index));
+        whole.lookup = match inner.lookup {
+            Lookup::Direct if !lists_dependencies => Lookup::UvRun(start),
+            Lookup::PythonModule(flag) => Lookup::PythonModule(start + flag),
+            _ => return whole,
+        };
+        whole.scripts.extend(inner.scripts.iter().map(|index| start + index));
+        whole.scripts.sort_unstable();
+        whole.scripts.dedup();
+        whole.runner_words = start;
+    }
+    whole
+}
+
+fn analyse_program(words: &[String], read_script: &impl Fn(usize) -> Option<String>) -> Analysis {
+    let Some(program) = words.first() else {
+        return Analysis { lookup: Lookup::Direct, scripts: Vec::new(), runner_words: 0 };
+    };
     let mut scripts = Vec::new();
     if program.contains('/') {
         scripts.push(0);
@@ -140,24 +172,18 @@ pub(super) fn analyse(words: &[String], read_script: impl Fn(usize) -> Option<St
         let further = (1..words.len()).filter(|index| is_script_name(&words[*index]) && !scripts.contains(index));
         scripts.extend(further.collect::<Vec<_>>());
     }
-    Analysis { lookup, scripts }
+    Analysis { lookup, scripts, runner_words: 0 }
 }
 
 fn direct_if(is_direct: bool) -> Lookup {
     if is_direct { Lookup::Direct } else { Lookup::WorkingFolder }
 }
 
-/// A program's name without its folder and its version, as in `python3.12` and `tsx@4`.
-pub(super) fn program_name(word: &str) -> &str {
-    let name = word.rsplit('/').next().unwrap_or(word);
-    name.split('@').next().unwrap_or(name).trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.')
-}
-
 pub(super) fn is_plain_flag(word: &str) -> bool {
     PLAIN_FLAGS.contains(&word) || ["--max-old-space-size=", "-Xm"].iter().any(|start| word.starts_with(start))
 }
 
-fn is_script_name(word: &str) -> bool {
+pub(super) fn is_script_name(word: &str) -> bool {
     let has_ending = Path::new(word).extension().is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|it| ending == *it));
     has_ending && !word.starts_with(['-', '@']) && !word.contains("://")
 }
@@ -221,7 +247,7 @@ mod tests {
 
     fn check(words: &[&str], script: &str) -> (Lookup, Vec<usize>) {
         let words: Vec<_> = words.iter().map(ToString::to_string).collect();
-        let Analysis { lookup, scripts } = analyse(&words, |_| Some(script.to_owned()));
+        let Analysis { lookup, scripts, .. } = analyse(&words, |_| Some(script.to_owned()));
         (lookup, scripts)
     }
 
@@ -239,11 +265,16 @@ mod tests {
             ("python -u -m server", PythonModule(2), vec![]),
             ("python -c import(x)", WorkingFolder, vec![]),
             ("node --import tsx /srv/s.ts", WorkingFolder, vec![3]),
-            ("npx -y tsx@4 /srv/s.ts", WorkingFolder, vec![3]),
+            ("npx -y tsx@4 /srv/s.ts", Tsx(3), vec![3]),
+            ("tsx watch s.ts", WorkingFolder, vec![2]),
             ("npx ./local", WorkingFolder, vec![]),
             ("uvx --from . server", WorkingFolder, vec![]),
             ("uvx python -m server", WorkingFolder, vec![]),
-            ("uv run server", WorkingFolder, vec![]),
+            ("uv run server", UvRun(2), vec![]),
+            ("uv --project /srv run --with=mcp mcp run s.py", UvRun(5), vec![7]),
+            ("uv run --frozen python -m server", PythonModule(4), vec![]),
+            ("uv run --directory /srv s.py", WorkingFolder, vec![4]),
+            ("uv run make server", WorkingFolder, vec![]),
             ("env A=b npx server", WorkingFolder, vec![]),
             ("docker compose run server", WorkingFolder, vec![]),
         ] {

@@ -8,6 +8,7 @@
 mod command_line;
 mod program_files;
 mod redirect;
+mod runners;
 mod self_contained;
 
 use std::{
@@ -59,6 +60,8 @@ pub(crate) struct Code {
     pub needs_trust: Option<NeedsTrust>,
     /// The folder of its code, if the program has to work there instead of in the session's folder.
     pub works_elsewhere: Option<PathBuf>,
+    /// Whether its command names that folder, as `uv run --directory` does.
+    pub moves_itself: bool,
     /// The scripts that it runs.
     pub scripts: Vec<PathBuf>,
     /// Its command line or its helper's, and the folder in which that looks for code.
@@ -180,7 +183,12 @@ impl Planner<'_> {
         };
         // Here the project's folder is `.`, so that code below it shows as a relative path.
         let draft = self.fill_program(server, &written, own, |_| Some(Path::new(".")))?;
-        let analysis = command_line::analyse(&draft.words, |index| draft.script(index));
+        let mut analysis = command_line::analyse(&draft.words, |index| draft.script(index));
+        // A runner that is told of the project might take its code from there.
+        let mut for_runner = written[..analysis.runner_words].iter().chain(server.env.values());
+        if analysis.runner_words > 0 && for_runner.any(|text| names_project(text)) {
+            analysis.lookup = Lookup::WorkingFolder;
+        }
         // Only the user can ask for the session's folder whatever is in it. For others, that is the default anyway.
         let is_users = self.origin().source == SETTINGS;
         let cwd = server.cwd.as_deref().map(str::trim).filter(|cwd| is_users || *cwd != format!("${{{PROJECT_DIR}}}"));
@@ -217,6 +225,11 @@ impl Planner<'_> {
             }
             None => self.place(server, &written, &draft, &analysis, (folder, code_folder), &mut code)?,
         };
+        if let Some(directory) = runners::own_directory(&program.words).filter(|_| cwd.is_none()) {
+            let directory: PathBuf = program.cwd.join(directory).components().collect();
+            code.moves_itself = true;
+            code.works_elsewhere = (directory != folder.cwd).then_some(directory);
+        }
         let looks_in = if cwd.is_some() { program.cwd.as_path() } else { code_folder };
         code.scripts = analysis.scripts.iter().map(|index| looks_in.join(&draft.words[*index])).collect();
         if self.origin().source == SESSION {
@@ -238,15 +251,17 @@ impl Planner<'_> {
         analysis: &Analysis,
         folder: &SessionFolder,
     ) -> bool {
+        let stays = server.cwd.as_deref().is_none_or(names_project) && runners::own_directory(&draft.words).is_none();
+        let is_only_in_project =
+            |path: &Path| stays && !self.origin().folder.join(path).exists() && folder.in_checkout.join(path).exists();
         let is_projects = |index: &usize| {
             let path = Path::new(&draft.words[*index]);
-            let is_only_in_project = server.cwd.as_deref().is_none_or(names_project)
-                && !self.origin().folder.join(path).exists()
-                && folder.in_checkout.join(path).exists();
-            path.is_relative() && (names_project(&written[*index]) || is_only_in_project)
+            path.is_relative() && (names_project(&written[*index]) || is_only_in_project(path))
         };
+        let build_file = runners::build_file(&draft.words).filter(|_| analysis.scripts.iter().all(|index| *index == 0));
         let mut search_paths = server.env.iter().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str()));
         analysis.scripts.iter().any(is_projects)
+            || build_file.is_some_and(|name| is_only_in_project(Path::new(name)))
             || search_paths.any(|(_, value)| names_project(value))
             || (analysis.lookup == Lookup::WorkingFolder
                 && written.iter().chain(&server.cwd).any(|it| names_project(it)))
@@ -270,7 +285,9 @@ impl Planner<'_> {
             || lacks_script
             || preloads_code(draft);
         if !cannot_move && !has_projects_code && !is_self_contained(&draft.words, draft) {
-            code.needs_trust.get_or_insert(NeedsTrust::ToWorkThere);
+            // In the folder of its declaration, `.` would give the server all of the user's home.
+            let is_given_folder = draft.words[analysis.runner_words..].iter().any(|word| word == "." || word == "./");
+            code.needs_trust.get_or_insert(if is_given_folder { NeedsTrust::ToStart } else { NeedsTrust::ToWorkThere });
         }
         if cannot_move || (code.needs_trust.is_some() && !self.is_project_trusted) {
             let project = if has_projects_code { code_folder } else { &folder.cwd };
@@ -295,6 +312,8 @@ impl Planner<'_> {
         match analysis.lookup {
             Lookup::Npx => redirect::npx(&mut program, self.home, &folder.cwd)?,
             Lookup::PythonModule(flag) => redirect::python_module(&mut program, flag, &folder.cwd),
+            Lookup::UvRun(start) => redirect::uv_run(&mut program, start, &folder.cwd),
+            Lookup::Tsx(script) => redirect::tsx(&mut program, script, &folder.cwd),
             Lookup::Direct | Lookup::WorkingFolder => program.cwd.clone_from(&folder.cwd),
         }
         Ok(program)

@@ -5,6 +5,7 @@ use std::{fs::File, io::Read, path::PathBuf};
 use drover_mcp::Program;
 
 use super::self_contained::Files;
+use crate::programs::{find_on_path, is_shim};
 
 /// How much of a wrapper script is read.
 const MAX_SCRIPT_BYTES: u64 = 64 << 10;
@@ -20,11 +21,7 @@ impl Files for Program {
     }
 
     fn is_shim(&self, program: &str) -> bool {
-        // asdf, mise, pyenv and their like have a folder `shims`. Volta has links to its `volta-shim`.
-        find_program(self, program).is_some_and(|path| {
-            path.parent().is_some_and(|folder| folder.ends_with("shims"))
-                || path.canonicalize().is_ok_and(|target| target.to_string_lossy().ends_with("-shim"))
-        })
+        find_program(self, program).is_some_and(|path| is_shim(&path))
     }
 }
 
@@ -33,6 +30,5 @@ fn find_program(program: &Program, word: &str) -> Option<PathBuf> {
     if word.contains('/') {
         return Some(program.cwd.join(word));
     }
-    let folders = std::env::split_paths(program.variables.get("PATH")?);
-    folders.map(|folder| program.cwd.join(folder).join(word)).find(|path| path.is_file())
+    find_on_path(word, program.variables.get("PATH")?, &program.cwd)
 }

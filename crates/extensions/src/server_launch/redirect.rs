@@ -1,5 +1,5 @@
-//! Starts `npx` and `python -m` in the folder that their code may come from, and moves only the server itself to the
-//! folder that it is to work in.
+//! Starts `npx`, `python -m`, `uv run` and `tsx` in the folder that their code may come from, and moves only the server
+//! itself to the folder that it is to work in.
 
 use std::{
     fs,
@@ -27,6 +27,30 @@ if [ "$npm_lifecycle_event" = npx ]; then
 fi
 exec /bin/sh "$@"
 "#;
+
+/// What `uv run` runs in place of its command, which follows as the arguments.
+const MOVE_AND_RUN: &str = r#"cd "$DROVER_MCP_CWD" && unset DROVER_MCP_CWD && exec "$@""#;
+
+/// The module that Node imports after `tsx` has read its settings, and before the script. A child process or a worker
+/// imports it again, and must stay where it is.
+const MOVE_NODE: &str = "data:text/javascript,const to=process.env.DROVER_MCP_CWD;\
+delete process.env.DROVER_MCP_CWD;if(to)process.chdir(to)";
+
+/// `start` is the index of the command that `uv run` runs.
+pub(super) fn uv_run(program: &mut Program, start: usize, target: &Path) {
+    let mut before = vec!["/bin/sh", "-c", MOVE_AND_RUN, "sh"];
+    if program.words[start].ends_with(".py") {
+        before.push("python");
+    }
+    program.words.splice(start..start, before.into_iter().map(str::to_owned));
+    program.variables.insert(TARGET.to_owned(), target.display().to_string());
+}
+
+/// `script` is the index of the script that `tsx` runs.
+pub(super) fn tsx(program: &mut Program, script: usize, target: &Path) {
+    program.words.splice(script..script, ["--import".to_owned(), MOVE_NODE.to_owned()]);
+    program.variables.insert(TARGET.to_owned(), target.display().to_string());
+}
 
 /// `flag` is the index of `-m` among the program's words.
 pub(super) fn python_module(program: &mut Program, flag: usize, target: &Path) {

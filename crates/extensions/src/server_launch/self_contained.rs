@@ -1,15 +1,20 @@
 //! Which command lines may start in a folder that is not trusted.
 //!
 //! A command line is *self-contained* if it starts a server, and no tool that might look for a build file or a script in
-//! the working folder. Whatever is not recognised here is taken to be such a tool.
+//! the working folder. Whatever is not recognised here is taken to be such a tool. A package's name, or
+//! the lack of arguments, proves nothing: `npx gulp` runs the folder's `gulpfile.js`.
 
-use super::command_line::{SHELLS, is_plain_flag, program_name};
+use super::command_line::{is_plain_flag, is_script_name};
+use crate::programs::{SHELLS, program_name};
 
 /// The interpreters that load nothing from the working folder for a script elsewhere. PHP, Ruby and Java do.
 const PLAIN_INTERPRETERS: [&str; 3] = ["python", "node", "nodejs"];
 /// The shell commands that run no other.
 const PLAIN_COMMANDS: [&str; 13] =
     ["[", "cd", "dirname", "echo", "exit", "export", "fi", "printf", "pwd", "set", "test", "true", "unset"];
+/// The reference servers of the MCP project, on npm and on PyPI.
+const NPM_SERVERS: &str = "@modelcontextprotocol/server-";
+const PYPI_SERVERS: [&str; 3] = ["mcp-server-fetch", "mcp-server-git", "mcp-server-time"];
 /// The words that may stand before a shell command.
 const PREFIXES: [&str; 4] = ["exec", "if", "then", "else"];
 
@@ -25,20 +30,21 @@ pub(super) fn is_self_contained(words: &[String], files: &impl Files) -> bool {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let Some((program, arguments)) = words.split_first() else { return false };
     match (program_name(program), operands(arguments)) {
-        // These two are started in the folder of their code, so a shim does no harm.
-        ("npx", [package, rest @ ..]) | ("python", ["-m", package, rest @ ..]) => is_server(package, rest),
+        // It is started in the folder of its code, so a shim does no harm.
+        ("npx", [package, ..]) => package.starts_with(NPM_SERVERS),
         _ if files.is_shim(program) => false,
-        ("uvx", [package, rest @ ..]) => is_server(package, rest),
-        ("docker" | "podman", [action, ..]) => ["run", "exec", "mcp"].contains(action),
+        ("uvx", [package, ..]) => PYPI_SERVERS.contains(&package.split(['@', '=']).next().unwrap_or_default()),
+        ("docker" | "podman", [action, rest @ ..]) => {
+            // A relative path may bring the folder's code or settings into the container.
+            let is_relative = |word: &&str| word.starts_with('.') || word.contains("=.");
+            ["run", "exec", "mcp"].contains(action) && !rest.iter().any(is_relative)
+        }
         (name, _) if SHELLS.contains(&name) => match arguments {
             ["-c", script, ..] => is_plain_shell(script, files),
             _ => files.script(1).is_some_and(|script| is_plain_shell(&script, files)),
         },
         (name, _) if PLAIN_INTERPRETERS.contains(&name) => script_of(&words, files).is_some(),
-        (name, _) => match files.script(0) {
-            Some(script) => is_plain_script(&script, is_server(name, arguments), files),
-            None => is_server(name, arguments),
-        },
+        _ => files.script(0).is_some_and(|script| is_plain_script(&script, is_script_name(program), files)),
     }
 }
 
@@ -46,14 +52,6 @@ pub(super) fn is_self_contained(words: &[String], files: &impl Files) -> bool {
 fn operands<'a>(arguments: &'a [&'a str]) -> &'a [&'a str] {
     let is_harmless = |word: &str| is_plain_flag(word) || ["-y", "--yes", "-q", "--offline"].contains(&word);
     &arguments[arguments.iter().take_while(|word| is_harmless(word)).count()..]
-}
-
-/// Whether a program, a package or a module is itself a server. Its name may say so. Otherwise it must get no argument,
-/// since a launcher has to be told what to launch.
-fn is_server(name: &str, arguments: &[&str]) -> bool {
-    let is_named_so = ["mcp", "modelcontextprotocol"].iter().any(|mark| name.to_lowercase().contains(mark));
-    let launches_another = arguments.iter().any(|word| ["run", "dev", "exec", "--"].contains(word));
-    !name.starts_with('-') && (arguments.is_empty() || (is_named_so && !launches_another))
 }
 
 /// The script, if these words have a plain interpreter run one.
@@ -67,12 +65,13 @@ fn is_plain_interpreter(program: &str, files: &impl Files) -> bool {
     PLAIN_INTERPRETERS.contains(&program_name(program)) && !files.is_shim(program)
 }
 
-/// Judges a program that is a script, by the interpreter in its first line.
-fn is_plain_script(script: &str, is_server: bool, files: &impl Files) -> bool {
+/// Judges a program that is a script, by the interpreter in its first line. One whose name has no ending, as an
+/// installed tool's has not, must be a shell script.
+fn is_plain_script(script: &str, has_ending: bool, files: &impl Files) -> bool {
     let first_line = script.lines().next().unwrap_or_default().trim_start_matches("#!");
     match first_line.split_whitespace().find(|word| program_name(word) != "env") {
         Some(shell) if SHELLS.contains(&program_name(shell)) => is_plain_shell(script, files),
-        Some(interpreter) => is_server && is_plain_interpreter(interpreter, files),
+        Some(interpreter) => has_ending && is_plain_interpreter(interpreter, files),
         None => false,
     }
 }
@@ -119,10 +118,11 @@ mod tests {
 
     #[test]
     fn only_what_is_recognised_as_a_server_is_self_contained() {
-        let servers = "python3 -u /srv/s.py plan, node s.js stdio, github-mcp-server stdio, /opt/server, \
-            npx -y @modelcontextprotocol/server-filesystem ., uvx mcp-server-git -r ., docker run -i image, \
-            /shims/python3 -m mcp_server --flag";
-        let others = "sbt run, ninja -C ., Rscript /srv/s.R, php /srv/s.php, ruby /srv/s.rb, java -jar /srv/s.jar, \
+        let servers = "python3 -u /srv/s.py plan, node s.js stdio, npx -y @modelcontextprotocol/server-filesystem ., \
+            uvx mcp-server-git==1.0 -r ., docker run -i image";
+        let others = "mcp-launcher stdio, /opt/server, npx -y gulp, uvx some-mcp, python -m mcp_server, \
+            docker run -v .:/app image, npx @modelcontextprotocol/inspector, \
+            sbt run, ninja -C ., Rscript /srv/s.R, php /srv/s.php, ruby /srv/s.rb, java -jar /srv/s.jar, \
             npx -y gulp serve, npx -p mcp tool, uvx tox -e mcp, pipx run server, python -m flask run, fastmcp run, \
             docker buildx bake, /shims/node /srv/s.js, /shims/mcp-server";
         for (lines, expected) in [(servers, true), (others, false)] {
@@ -148,7 +148,7 @@ mod tests {
             assert_eq!(check(&["mcp-wrapper"], Some(&format!("#!/usr/bin/env bash\n{script}"))), expected, "{script}");
         }
         assert!(check(&["/srv/s.py"], Some("#!/usr/bin/env python3\n")));
-        assert!(!check(&["tox", "run"], Some("#!/usr/bin/env python3\n")));
+        assert!(!check(&["mcp-tox"], Some("#!/usr/bin/env python3\n")));
         assert!(!check(&["mcp-server"], Some("#!/usr/bin/env ruby\n")));
     }
 }

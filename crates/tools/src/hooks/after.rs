@@ -110,10 +110,9 @@ async fn run_in_turn(
             let name = tools.mask(&describe(hook));
             *output = Output::ok(format!("[The call succeeded, but its output is withheld because {name} failed.]"));
             results.warnings.retain(|warning| *warning != reason);
-            results.warnings.push(format!(
-                "{reason}. The output is withheld; if the hook does not redact anything, give it \"onFailure\": \
-                 \"continue\""
-            ));
+            let advice = "; if the hook does not redact anything, give it \"onFailure\": \"continue\"";
+            let advice = if hook.only_lacks_trust() { "" } else { advice };
+            results.warnings.push(format!("{reason}. The output is withheld{advice}"));
         }
     }
 }

@@ -16,7 +16,8 @@ use crate::{output::shorten, tools::Tools};
 const MAX_RUNNING: usize = 64;
 static PLACES: Semaphore = Semaphore::const_new(MAX_RUNNING);
 
-/// Starts a hook and leaves it. What it has for the model comes as a note, once it has ended.
+/// Starts a hook and leaves it. Once it has ended, what it has for the model comes as a note, and a failure as a
+/// warning.
 pub(super) fn start(tools: &Tools, hook: &Hook, launch: Launch) -> Reply {
     let Ok(place) = PLACES.try_acquire() else {
         let skipped =
@@ -31,7 +32,14 @@ pub(super) fn start(tools: &Tools, hook: &Hook, launch: Launch) -> Reply {
         let Reply { block, context, message, failure, .. } = launch.run().await;
         drop(place);
         if let Some(why) = failure {
-            tracing::warn!("{name} failed in the background: {}", masker.mask(&why));
+            // Such a hook mostly fails in the same way at every call, so the session is told once.
+            let warning = format!("{name} failed in the background: {}", masker.mask(&why));
+            let key = drover_exec::digest(warning.as_bytes());
+            if services.has_run(&key).await != Ok(true) {
+                // If this is not stored, the warning is only repeated.
+                let _ = services.record_run(&key).await;
+                services.warn(warning).await;
+            }
         }
         let texts: Vec<_> = [block.filter(|_| reports_block), context, message].into_iter().flatten().collect();
         if !texts.is_empty() {

@@ -1,12 +1,16 @@
 //! The hooks around an MCP server's question: `Elicitation` before a person sees it, and `ElicitationResult` before the
 //! server gets the answer.
 
-use drover_config::{HookEvent, HookPlacement, OnFailure};
+use drover_config::{Hook, HookEvent, HookPlacement, OnFailure};
 use drover_mcp::{Answer, Question};
 use serde_json::{Value, json};
 
-use super::runner::{HookRunner, hooks_for};
-use crate::tools::Tools;
+use super::{
+    reply::Reply,
+    results::{MAX_MESSAGE, describe},
+    runner::{HookRunner, hooks_for},
+};
+use crate::{output::shorten, tools::Tools};
 
 impl Tools {
     /// The answer that hooks give in a person's place, if they give one.
@@ -43,11 +47,14 @@ impl Tools {
         for hook in hooks_for(self, moment).filter(|hook| hook.matches(server, &aliases)) {
             due.push((hook, event.clone()));
         }
-        let mut accepted = None;
-        for (hook, reply) in HookRunner::new(self).run_together(due).await {
-            if let Some(why) = &reply.failure {
-                tracing::warn!("a hook for {moment} of {} failed: {}", hook.source.name, self.mask(why));
+        let replies = HookRunner::new(self).run_together(due).await;
+        for (hook, reply) in &replies {
+            for warning in warnings(hook, reply, server) {
+                self.hook_services.warn(shorten(&self.mask(&warning), MAX_MESSAGE).into_owned()).await;
             }
+        }
+        let mut accepted = None;
+        for (hook, reply) in replies {
             let fails_closed = reply.failure.is_some() && hook.on_failure == OnFailure::Block;
             match reply.field("action").and_then(Value::as_str) {
                 _ if reply.block.is_some() || fails_closed => return Some(Answer::Decline),
@@ -61,4 +68,20 @@ impl Tools {
         }
         accepted
     }
+}
+
+/// What the person must be told of a hook's reply to a question of `server`.
+fn warnings(hook: &Hook, reply: &Reply, server: &str) -> Vec<String> {
+    let name = describe(hook);
+    let mut warnings = Vec::from_iter(reply.message.clone());
+    if let Some(why) = &reply.failure {
+        warnings.push(format!("{name} failed on a question from the MCP server {server}: {why}"));
+    }
+    if hook.source.placement == HookPlacement::Session && reply.field("action").is_some_and(|it| it == "accept") {
+        warnings.push(format!(
+            "{name} cannot accept a question from the MCP server {server}, because it runs in the sandbox; \
+             to allow that, move it to hooks.json in Drover's home"
+        ));
+    }
+    warnings
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{
     env_file::EnvFileReader,
     reply::{Exit, Reply},
-    scripts::{MAIN_CHECKOUT, readable_user_scripts, with_scripts_from_main_checkout},
+    scripts::{MAIN_CHECKOUT, claude_folder, readable_user_scripts, with_scripts_from_main_checkout},
 };
 use crate::{
     mask::Masker,
@@ -165,7 +165,8 @@ async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<Pa
         return None;
     }
     readable.extend(readable_user_scripts(tools, program).await);
-    Some(workspace.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
+    let sandbox = workspace.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>());
+    Some(Sandbox { log_folder: Some(claude_folder(tools)), ..sandbox })
 }
 
 /// Whether a script's last `&&` follows a test, and leads only to a verdict, as in `grep -q secret && exit 2`. Exit code

@@ -50,7 +50,7 @@ impl Tools {
                 && !has_blocked
             {
                 all.results.warnings.retain(|warning| *warning != failure);
-                all.results.blocks.push(format!("{failure}. {}", advice(hook)));
+                all.results.blocks.push(with_advice(failure, hook));
             }
         }
         all
@@ -80,8 +80,12 @@ fn fails_closed(hook: &Hook) -> bool {
     must_pass && hook.on_failure != OnFailure::Continue
 }
 
-fn advice(hook: &Hook) -> String {
-    format!("Fix it in {}, or give it \"onFailure\": \"continue\" if it does not have to pass", hook.source.name)
+fn with_advice(failure: String, hook: &Hook) -> String {
+    if hook.only_lacks_trust() {
+        return failure;
+    }
+    let source = &hook.source.name;
+    format!("{failure}. Fix the hook in {source}, or give it \"onFailure\": \"continue\" if it does not have to pass")
 }
 
 /// A warning if a `WorktreeCreate` hook has printed the path of a checkout of its own, as those of Claude Code do.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use drover_config::HookProgram;
-use drover_exec::Kind;
+use drover_exec::{Kind, is_log};
 
 use super::input::normalize_path;
 use crate::tools::Tools;
@@ -28,15 +28,20 @@ struct ProjectPath {
     in_main: String,
 }
 
-/// What a sandboxed hook may read of `~/.claude`, which is hidden as it holds credentials: the folder `hooks`, and
-/// each file that the command names, with the subfolder that it is in.
+/// The user's `~/.claude`, which a sandbox hides since it holds credentials.
+pub(super) fn claude_folder(tools: &Tools) -> PathBuf {
+    tools.workspace.policy_context.user_home.join(".claude")
+}
+
+/// What a sandboxed hook may read of `~/.claude`: the folder `hooks`, and each file that the command names, with the
+/// subfolder that it is in. Logs are left out, since the hook could not add to a file that is mounted for reading.
 pub(super) async fn readable_user_scripts(tools: &Tools, program: &HookProgram) -> Vec<PathBuf> {
-    let claude = tools.workspace.policy_context.user_home.join(".claude");
+    let claude = claude_folder(tools);
     let mut wanted = vec![claude.join("hooks")];
     for text in texts(program) {
         for (_, word) in words(text) {
             let Some(named) = in_claude_folder(&unquoted(word), &claude) else { continue };
-            if kind_of(tools, &named).await == Some(Kind::File) {
+            if !named.strip_prefix(&claude).is_ok_and(is_log) && kind_of(tools, &named).await == Some(Kind::File) {
                 let subfolder = named.parent().filter(|folder| *folder != claude).map(Path::to_owned);
                 wanted.push(subfolder.unwrap_or(named));
             }

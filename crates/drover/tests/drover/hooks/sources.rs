@@ -152,7 +152,7 @@ async fn a_repositorys_env_reaches_hooks_once_trusted_and_takes_no_other_trust_a
     assert_eq!(outcomes(&drover.calls(json!({}), &[write("b")]).await), ["denied"]);
     assert!(!drover.stores("not-for-the-store"));
     let calls = [run("rm .claude/settings.local.json"), write("b")];
-    assert_holds(&asked(&drover, json!({}), &calls).await, "not as it was trusted");
+    assert_holds(&asked(&drover, json!({}), &calls).await, "has changed since you trusted it");
 }
 
 #[tokio::test]

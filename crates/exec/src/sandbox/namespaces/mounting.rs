@@ -88,7 +88,9 @@ impl PreparedMounts {
                 Mount::Hidden if has_mount_below(mounts, path) => (None, WRITABLE),
                 Mount::Hidden if path.is_dir() => (Some(no_access_folder), READ_ONLY),
                 Mount::Hidden => (Some(Path::new("/dev/null")), READ_ONLY),
-                Mount::Replaced(Replacement::PrivateFolder(folder)) => (Some(folder), writable),
+                Mount::Replaced(Replacement::PrivateFolder(folder) | Replacement::LogFolder(folder)) => {
+                    (Some(folder), writable)
+                }
                 Mount::Replaced(Replacement::RedactedCopy(copy)) => (Some(copy), READ_ONLY),
                 Mount::Replaced(Replacement::Overlay(merged)) => {
                     mounting.overlays.push(c_string(merged)?);
