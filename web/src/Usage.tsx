@@ -1,7 +1,9 @@
 import { useState } from "preact/hooks";
+import { useIsOwner } from "./access/role";
 import { useQuery } from "./api/query";
 import type { Schemas } from "./api/types";
 import { count, dollars, plural, tokens } from "./format";
+import { UnpricedModels } from "./spending/UnpricedModels";
 import { Empty, List, Loaded, Page, Row, Section } from "./ui/Page";
 
 type Report = Schemas["UsageReport"];
@@ -45,11 +47,7 @@ export function Usage() {
             ) : (
               <Empty icon="usage" title="No model calls in this period" />
             )}
-            <Section title="Budgets">
-              <List query={{ data: budgets }} empty="No daily or monthly budget is set.">
-                {(status) => <Budget key={status.scope} {...status} />}
-              </List>
-            </Section>
+            <Budgets budgets={budgets} />
             {Boolean(total.calls) &&
               Object.entries(BREAKDOWNS).map(([by, title]) => (
                 <Breakdown key={by} by={by} title={title} since={since} />
@@ -106,6 +104,23 @@ function Chart({ days, rows }: { days: string[]; rows: Report["items"] }) {
   );
 }
 
+function Budgets({ budgets }: { budgets: Report["budgets"] }) {
+  const isOwner = useIsOwner();
+  const edit = isOwner && (
+    <a class="button" href="#/settings/spending">
+      Edit budgets and prices
+    </a>
+  );
+  return (
+    <Section title="Budgets" actions={edit}>
+      {isOwner && budgets.some(({ budget }) => budget.usd != null) && <UnpricedModels />}
+      <List query={{ data: budgets }} empty="No daily or monthly budget is set.">
+        {(status) => <Budget key={status.scope} {...status} />}
+      </List>
+    </Section>
+  );
+}
+
 function Budget({ scope, budget, spend }: Schemas["BudgetStatus"]) {
   const share = Math.max(
     budget.usd ? (spend.cost_usd ?? 0) / budget.usd : 0,
@@ -113,6 +128,7 @@ function Budget({ scope, budget, spend }: Schemas["BudgetStatus"]) {
   );
   const limits = [
     budget.usd != null && `${dollars(spend.cost_usd ?? 0)} of ${dollars(budget.usd)}`,
+    budget.usd != null && spend.unpriced_calls && `${plural(spend.unpriced_calls, "call")} with no price not counted`,
     budget.tokens != null && `${count(tokens(spend))} of ${count(budget.tokens)} tokens`,
   ];
   return (
@@ -126,14 +142,14 @@ function Breakdown({ by, title, since }: { by: string; title: string; since: str
   const { data, error } = useQuery<Report>(`/usage?by=${by}&${since}&limit=10`, ["usage"]);
   return (
     <Section title={title}>
-      <List query={{ data: data?.items.filter(({ group }) => group), error }} empty="No such calls.">
+      <List query={{ data: data?.items.filter(({ group }) => group), error }} empty="None in this period.">
         {({ group, name, spend }) => (
           <Row
             key={group}
             title={by === "session" && name ? <a href={`#/sessions/${group}`}>{name}</a> : (name ?? group)}
             detail={`${plural(spend.calls ?? 0, "call")} · ${count(tokens(spend))} tokens`}
           >
-            {dollars(spend.cost_usd)}
+            {spend.cost_usd == null ? <span class="muted">no price</span> : dollars(spend.cost_usd)}
           </Row>
         )}
       </List>

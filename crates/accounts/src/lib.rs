@@ -8,13 +8,15 @@ mod devices;
 mod entries;
 mod keys;
 mod meter;
+mod providers;
 mod secrets;
 mod vault;
 
 pub use ciphers::Ciphers;
 pub use devices::{Devices, SignInRefusal, TokenUse};
-pub use entries::add_entry;
+pub use entries::{add_entry, find_entry, remove_entry, update_entry};
 pub use keys::{Caller, Keys};
 pub use meter::{Meter, MeteredReply};
+pub use providers::Providers;
 pub use secrets::Secrets;
 pub use vault::{CallerEnv, Vault};

@@ -4,7 +4,8 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::protocol::{
-    Catalog, IssuedKey, Key, KeyPatch, ModelsUpdated, NewKey, Page, Secret, UsageQuery, UsageReport,
+    Catalog, IssuedKey, Key, KeyPatch, ModelPrice, ModelsUpdated, NewKey, Page, ProviderInfo, ProviderPatch,
+    ProviderRemoval, ProviderTest, Secret, UsageQuery, UsageReport,
 };
 use crate::{Client, Error};
 
@@ -23,6 +24,46 @@ impl Client {
     /// One page of usage totals. It counts every call that has ended.
     pub async fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Error> {
         self.request(Method::GET, &["usage"], |request| request.query(query)).await?.parse()
+    }
+}
+
+/// Providers and prices. [`Client::add_entry`] adds a provider, and [`Client::update_settings`] sets a price.
+impl Client {
+    /// The providers that are set up or in use, on one page.
+    pub async fn providers(&self) -> Result<Page<ProviderInfo>, Error> {
+        self.get(&["providers"]).await
+    }
+
+    /// Changes a provider's settings, its key or both.
+    pub async fn update_provider(&self, name: &str, patch: &ProviderPatch) -> Result<(), Error> {
+        self.request(Method::PATCH, &["providers", name], |request| request.json(patch)).await.map(drop)
+    }
+
+    /// Tests a provider's address and keys now.
+    pub async fn test_provider(&self, name: &str) -> Result<ProviderTest, Error> {
+        self.post(&["providers", name, "test"], &json!({})).await
+    }
+
+    /// What would go with a provider. It changes nothing.
+    pub async fn provider_removal(&self, name: &str) -> Result<ProviderRemoval, Error> {
+        self.get(&["providers", name, "removal"]).await
+    }
+
+    /// Removes a provider and all that goes with it. `default_model` becomes the new default.
+    pub async fn remove_provider(&self, name: &str, default_model: Option<&str>) -> Result<(), Error> {
+        let query = [("default_model", default_model)];
+        self.request(Method::DELETE, &["providers", name], |request| request.query(&query)).await.map(drop)
+    }
+
+    /// The prices of these models or aliases, on one page. A `*` at the end of a name matches any rest, and `*` alone
+    /// means the models in use.
+    pub async fn prices(&self, models: &[&str]) -> Result<Page<ModelPrice>, Error> {
+        self.list(&["prices"], &[("models", models.join(","))]).await
+    }
+
+    /// Removes the prices that the settings give a model.
+    pub async fn remove_price(&self, model: &str) -> Result<(), Error> {
+        self.delete(&["prices", model]).await
     }
 }
 

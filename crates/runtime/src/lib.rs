@@ -33,7 +33,8 @@ pub use changes::{Changes, next_to_land};
 pub use cluster::{Cluster, NodeRequest};
 use drover_accounts::Vault;
 pub use drover_accounts::{
-    Caller, Ciphers, Devices, Keys, Meter, MeteredReply, Secrets, SignInRefusal, TokenUse, add_entry,
+    Caller, Ciphers, Devices, Keys, Meter, MeteredReply, Providers, Secrets, SignInRefusal, TokenUse, add_entry,
+    find_entry, remove_entry, update_entry,
 };
 use drover_config::{Config, Home, LOCAL};
 pub use drover_effects::{AgentCredential, TunnelConnection};

@@ -30,7 +30,7 @@ export function AgentField({ value = "native" }: { value?: string }) {
       label="Agent"
       name="agent"
       value={value}
-      options={[...new Set([value, ...usable.map(({ name }) => name)])]}
+      options={Object.fromEntries([value, ...usable.map(({ name }) => name)].map((name) => [name, name || "The default"]))}
     />
   );
 }

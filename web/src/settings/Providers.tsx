@@ -1,39 +1,57 @@
 import { useState } from "preact/hooks";
-import { usePolling, useQuery } from "../api/query";
+import { useList, usePolling, useQuery } from "../api/query";
 import { patchSettings } from "../api/settings";
 import type { Schemas } from "../api/types";
-import { plural } from "../format";
+import { messageOf, plural } from "../format";
 import { ModelField, MODES } from "../sessions/SessionFields";
-import { Action, Destroy, say } from "../ui/Action";
-import { DialogButton } from "../ui/Dialog";
+import { UnpricedModels } from "../spending/UnpricedModels";
+import { Action, say } from "../ui/Action";
+import { Dialog, DialogButton } from "../ui/Dialog";
 import { useEdits } from "../ui/edits";
-import { Field, Form, Select } from "../ui/Form";
+import { Form, Select } from "../ui/Form";
 import { List, Loaded, Row, Section } from "../ui/Page";
-import { ProviderForm, tryProvider, type Trial } from "./ProviderForm";
+import { ProviderEditForm, ProviderForm, tryProvider, type Trial } from "./ProviderForm";
+import { ProviderRemoval } from "./ProviderRemoval";
 
-type Settings = {
-  model?: string;
-  mode?: string;
-  providers?: object;
-  budgets?: Partial<Record<"day" | "month", Schemas["Budget"] | null>>;
-};
+type Settings = { model?: string; mode?: string; budgets?: Record<string, Schemas["Budget"]> };
+
+/** A provider's latest test. It has no `result` while it is under way. */
+type Test = { result?: Trial };
 
 export function Providers() {
-  const status = useQuery<Schemas["ServerStatus"]>("/status");
   usePolling("settings");
+  const providers = useList<Schemas["ProviderInfo"]>("/providers", ["settings"]);
   const settings = useQuery<Settings>("/settings", ["settings"]);
+  const [tests, setTests] = useState(new Map<string, Test>());
+  async function test(name: string) {
+    const started: Test = {};
+    setTests((old) => new Map(old).set(name, started));
+    const result = await tryProvider(name).catch((error: unknown) => ({ models: [], error: messageOf(error) }));
+    // A slow test of an earlier key must not overwrite a later one.
+    setTests((old) => (old.get(name) === started ? new Map(old).set(name, { result }) : old));
+  }
+  const add = (
+    <DialogButton label="Add provider">
+      {(close) => (
+        <ProviderForm
+          onSaved={(name) => {
+            close();
+            void test(name);
+          }}
+        />
+      )}
+    </DialogButton>
+  );
   return (
     <>
-      <Section
-        title="Providers"
-        actions={<DialogButton label="Add provider">{(close) => <ProviderForm onSaved={close} />}</DialogButton>}
-      >
-        <List query={{ ...status, data: status.data?.providers }} empty="No provider is set up.">
+      <Section title="Providers" actions={add}>
+        <List query={providers} empty="No provider is set up.">
           {(provider) => (
             <Provider
               key={provider.name}
               provider={provider}
-              isInFile={provider.name in (settings.data?.providers ?? {})}
+              test={tests.get(provider.name)}
+              onTest={() => test(provider.name)}
             />
           )}
         </List>
@@ -45,64 +63,68 @@ export function Providers() {
   );
 }
 
-function Provider({
-  provider: { name, api, base_url, error },
-  isInFile,
-}: {
-  provider: Schemas["ProviderStatus"];
-  isInFile: boolean;
-}) {
-  const [trial, setTrial] = useState<Trial>();
+type ProviderProps = { provider: Schemas["ProviderInfo"]; test?: Test; onTest: () => Promise<void> };
+
+function Provider({ provider, test, onTest }: ProviderProps) {
+  const { name, api, base_url, key_sources, error } = provider;
+  const [isRemoving, setRemoving] = useState(false);
+  const key = api && (key_sources.length > 0 ? `key from ${key_sources.join(", ")}` : "no key");
+  const detail = [api, base_url, key, test?.result?.untested].filter(Boolean).join(" · ");
   return (
-    <Row title={name} detail={`${api} · ${base_url}`} error={trial?.error ?? error}>
-      <span role="status">
-        {trial && !trial.error && <span class="badge good">{plural(trial.models.length, "model")}</span>}
-      </span>
-      <Action class="quiet" run={() => tryProvider(name).then(setTrial)}>
+    <Row title={name} detail={detail} error={error ?? test?.result?.error}>
+      <span role="status">{test && !error && <TestBadge {...test} />}</span>
+      <Action class="quiet" run={onTest}>
         Test
       </Action>
-      {isInFile && (
-        <Destroy
-          verb="Remove"
-          what={name}
-          effect="Sessions that use its models will fail."
-          run={() => patchSettings({ providers: { [name]: null } })}
-        />
+      <DialogButton class="quiet" label="Edit" title={`Edit ${name}`}>
+        {(close) => (
+          <ProviderEditForm
+            provider={provider}
+            onSaved={() => {
+              close();
+              void onTest();
+            }}
+          />
+        )}
+      </DialogButton>
+      <button class="quiet" aria-label={`Remove ${name}`} onClick={() => setRemoving(true)}>
+        Remove
+      </button>
+      {isRemoving && (
+        <Dialog title={`Remove ${name}?`} onClose={() => setRemoving(false)}>
+          <ProviderRemoval name={name} onDone={() => setRemoving(false)} />
+        </Dialog>
       )}
     </Row>
   );
 }
 
-function Defaults({ settings: { model = "", mode = "auto", budgets } }: { settings: Settings }) {
-  const { bind, save } = useEdits({
-    model,
-    mode,
-    day: String(budgets?.day?.usd ?? ""),
-    month: String(budgets?.month?.usd ?? ""),
-  });
-  // In a merge patch, null removes a setting, and what is undefined is left out.
-  const budget = (usd?: string) => (usd === undefined ? undefined : { usd: usd ? Number(usd) : null });
+function TestBadge({ result }: Test) {
+  if (!result) return <span class="badge busy">testing</span>;
+  if (result.error) return <span class="badge bad">failed</span>;
+  if (result.untested) return <span class="badge warn">not tested</span>;
+  return <span class="badge good">works · {plural(result.models.length, "model")}</span>;
+}
+
+function Defaults({ settings: { model = "", mode = "auto", budgets = {} } }: { settings: Settings }) {
+  const { bind, save } = useEdits({ model, mode });
   const submit = () =>
-    save(async ({ model, mode, day, month }) => {
-      const hasBudget = day !== undefined || month !== undefined;
-      await patchSettings({
-        model: model === "" ? null : model,
-        mode,
-        budgets: hasBudget ? { day: budget(day), month: budget(month) } : undefined,
-      });
+    save(async ({ model, mode }) => {
+      // In a merge patch, null removes a setting, and what is undefined is left out.
+      await patchSettings({ model: model === "" ? null : model, mode });
       say("Saved.");
     });
-  const dollars = { type: "number", min: 0, step: "any", placeholder: "None" } as const;
   return (
-    <div class="card">
-      <Form submit="Save" onSubmit={submit}>
-        <div class="pairs">
-          <ModelField {...bind("model")} />
-          <Select label="Mode" options={MODES} {...bind("mode")} />
-          <Field label="Daily budget, in dollars" {...dollars} {...bind("day")} />
-          <Field label="Monthly budget, in dollars" {...dollars} {...bind("month")} />
-        </div>
-      </Form>
-    </div>
+    <>
+      <div class="card">
+        <Form submit="Save" onSubmit={submit}>
+          <div class="pairs">
+            <ModelField {...bind("model")} />
+            <Select label="Mode" options={MODES} {...bind("mode")} />
+          </div>
+        </Form>
+      </div>
+      {model && Object.values(budgets).some(({ usd }) => usd != null) && <UnpricedModels models={[model]} />}
+    </>
   );
 }

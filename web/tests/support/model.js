@@ -25,6 +25,8 @@ export class Model extends Listener {
   /** The message of each refusal. */
   refusals = [];
   scripts = new Map();
+  /** If it is set, the only API key that is accepted. */
+  key;
 
   async start() {
     await super.start();
@@ -42,6 +44,10 @@ export class Model extends Listener {
   }
 
   async answer(request, response) {
+    if (this.key && request.headers.authorization !== `Bearer ${this.key}`) {
+      response.writeHead(401, { "Content-Type": "application/json" });
+      return response.end(JSON.stringify({ error: { message: "Incorrect API key provided", code: "invalid_api_key" } }));
+    }
     if (request.method === "GET") {
       response.setHeader("Content-Type", "application/json");
       return response.end(JSON.stringify({ data: [{ id: "scripted" }] }));

@@ -15,9 +15,15 @@ use crate::{
     screen::{self, Format, budget_text, compact_number, cost_text, short_id},
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  drover usage
+  drover usage --by model --since 2026-12-01";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Usage {
-    /// One row for each day, model, session or key
+    /// What each row stands for: a day, a model, a session or a key
     #[arg(long, default_value = "day", value_parser = parse_choice::<UsageGroup>)]
     by: UsageGroup,
     /// The first day to count, in UTC
@@ -26,13 +32,13 @@ pub struct Usage {
     /// The last day to count
     #[arg(long, value_name = "YYYY-MM-DD")]
     until: Option<String>,
-    /// Only this provider/model
+    /// Count only this model, given as provider/model
     #[arg(long)]
     model: Option<String>,
-    /// Only this session
+    /// Count only this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
-    /// Only this gateway key, or `owner`
+    /// Count only this gateway key. `owner` stands for your own token
     #[arg(long, value_name = "NAME")]
     key: Option<String>,
     #[command(flatten)]
@@ -65,6 +71,9 @@ impl Usage {
                 status.scope,
                 budget_text(status.budget)
             ))?;
+        }
+        if report.total.unpriced_calls > 0 {
+            screen::note("the cost leaves out models that have no price; `drover prices` lists and sets prices");
         }
         Ok(())
     }

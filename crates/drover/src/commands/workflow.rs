@@ -1,6 +1,6 @@
 //! `drover workflow`.
 //!
-//! With `is_own`, Ctrl-C interrupts the run.
+//! A followed run `is_own` if this command has started it. Ctrl-C then interrupts the run.
 
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use drover_client::{
     Client,
     protocol::{NewWorkflowRun, Session, SessionId, SessionQuery, WORKFLOW, Workflow},
 };
+use serde_json::Value;
 
 use crate::{
     connect,
@@ -24,8 +25,9 @@ const MAX_FILE_MIB: u64 = 1;
 
 #[derive(Subcommand)]
 pub enum Workflows {
-    /// List the workflows that can be run here, or with --runs the latest runs
+    /// List the workflows that can run in this folder, with their inputs. Optional inputs are in brackets
     List {
+        /// List the latest runs instead
         #[arg(long)]
         runs: bool,
         #[command(flatten)]
@@ -33,15 +35,19 @@ pub enum Workflows {
         #[command(flatten)]
         format: Format,
     },
-    /// Find what is wrong with these files, or with all the workflows here
+    /// Check workflows for errors
     Check {
+        /// The files to check [default: all workflows that can run in this folder]
         files: Vec<PathBuf>,
         #[command(flatten)]
         lookup: LookupFlags,
     },
-    /// Run one, and watch it
+    /// Run a workflow, and watch it
+    #[command(after_help = "Example:\n  drover workflow run fix-tests \"command=npm test\"")]
     Run {
+        /// The workflow's name, as `drover workflow list` shows it
         name: String,
+        /// Its inputs. One that you leave out gets its default, and NAME= gives an empty text
         #[arg(value_name = "NAME=VALUE")]
         inputs: Vec<String>,
         #[command(flatten)]
@@ -49,15 +55,15 @@ pub enum Workflows {
         #[command(flatten)]
         flags: FollowFlags,
     },
-    /// Show how each step of a run stands
+    /// Show the status and output of each step of a run
     Show {
         id: SessionId,
         #[command(flatten)]
         format: Format,
     },
-    /// Stop a run, and all that it has started
+    /// Stop a run, with the sessions and commands that it has started
     Cancel { id: SessionId },
-    /// Take a run up at the steps that did not complete
+    /// Continue a failed or cancelled run. Steps that completed are not repeated
     Retry {
         id: SessionId,
         #[command(flatten)]
@@ -103,10 +109,8 @@ impl Workflows {
                 "no workflows",
                 ["name", "source", "inputs", "description"],
                 |workflow| {
-                    let names = workflow.definition["inputs"].as_object().into_iter().flatten();
-                    let names = names.map(
-                        |(name, input)| if input["default"].is_null() { name.clone() } else { format!("[{name}]") },
-                    );
+                    let inputs = workflow.definition["inputs"].as_object().into_iter().flatten();
+                    let names = inputs.map(|(name, input)| input_text(name, input));
                     [
                         workflow.name.clone(),
                         workflow.source.clone(),
@@ -140,8 +144,7 @@ impl Workflows {
                     ["step", "kind", "needs", "status", "output"],
                     run.steps.into_iter().map(|step| {
                         let output = Some(&step.result["output"]).filter(|output| !output.is_null());
-                        let output =
-                            output.map(|output| output.as_str().map_or_else(|| output.to_string(), str::to_owned));
+                        let output = output.map(value_text);
                         [step.id, step.kind, step.needs.join(" "), step.status.to_string(), output.unwrap_or_default()]
                     }),
                 )?;
@@ -161,6 +164,21 @@ impl FollowFlags {
         let target = Followed { is_own: true, ..Followed::latest_turn(session) };
         self.watch.follow_turn(client, target, watch::ctrl_c_signals()?).await
     }
+}
+
+/// An input as `list` shows it: `name`, `name=one|other` if it has options, and in brackets if it has a default.
+fn input_text(name: &str, input: &Value) -> String {
+    let mut text = name.to_owned();
+    if let Some(options) = input["options"].as_array() {
+        let options: Vec<_> = options.iter().map(value_text).collect();
+        text += &format!("={}", options.join("|"));
+    }
+    if input["default"].is_null() { text } else { format!("[{text}]") }
+}
+
+/// A text as it is, and any other value as JSON.
+fn value_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 async fn list_workflows(lookup: LookupFlags) -> Result<Vec<Workflow>> {
@@ -200,9 +218,9 @@ async fn check(files: Vec<PathBuf>, lookup: LookupFlags) -> Result<Exit> {
         return Err(usage_error(format!("errors found: {}", errors.len())));
     }
     screen::note(if files.is_empty() {
-        "nothing is wrong; to check an untrusted repository's workflows, name their files"
+        "no errors found; to check an untrusted repository's workflows, name their files"
     } else {
-        "nothing is wrong"
+        "no errors found"
     });
     Ok(Exit::Done)
 }

@@ -21,6 +21,12 @@ pub fn parse_inputs(pairs: &[String]) -> Result<Map<String, Value>> {
         .collect()
 }
 
+/// Parses an amount of dollars. It must be finite, since JSON would turn `inf` and `nan` into no amount at all.
+pub fn parse_dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim().trim_start_matches('$').parse().ok();
+    amount.filter(|usd| (0.0..f64::INFINITY).contains(usd)).ok_or("expected a number from 0")
+}
+
 /// Parses a span of time into seconds: a bare number, or as in `90s`, `15m`, `2h` and `1d`.
 pub fn parse_seconds(text: &str) -> Result<u32, String> {
     let text = text.trim().to_lowercase();

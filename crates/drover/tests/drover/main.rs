@@ -65,6 +65,7 @@ mod planted;
 mod plugins;
 mod policy;
 mod promises;
+mod providers;
 mod ready_worktrees;
 mod registries;
 mod run_limits;

@@ -109,3 +109,37 @@ async fn when_every_key_is_rate_limited_a_turn_sleeps_through_a_crash_and_goes_o
     };
     assert!(moment(&resumed["at"]) >= moment(&failed["retry_at"]));
 }
+
+#[tokio::test]
+async fn the_command_line_sets_changes_and_removes_budgets_and_prices() {
+    let drover = started().await;
+    drover.configure("", "[models.'chat/m']\ncontext_window = 50000");
+    let cli = async |words: &str| drover.cli(&words.split(' ').collect::<Vec<_>>()).await;
+    let advice = "drover prices set chat/m --input";
+    for scope in ["day", "month", "session", "key"] {
+        cli(&format!("budgets set {scope} --usd 5")).await.exits(0).prints("$5").says(advice);
+        cli(&format!("budgets remove {scope}")).await.exits(0).says("no budget is set");
+    }
+    cli("keys create ci --usd 5").await.exits(0).says(advice);
+    cli("budgets set day --usd 5").await.exits(0);
+    cli("budgets set day --tokens 1000").await.exits(0).prints("$5 or 1.0k tokens");
+
+    cli("prices set chat/m --input 2").await.exits(2).says("--output");
+    cli("prices set nobody/m --input 2 --output 1").await.exits(2).says("unknown provider");
+    cli("prices set chat/m --input 2 --output 10").await.exits(0).prints("set by you");
+    cli("prices set chat/m --output 0").await.exits(0);
+    let price = &drover.get("/prices").await["items"][0]["price"];
+    assert_eq!([&price["input"], &price["output"]], [2.0, 0.0]);
+    assert_eq!(cli("budgets").await.exits(0).stderr, "");
+
+    cli("prices remove chat/m").await.exits(0).prints("unknown").says(advice);
+    cli("prices remove chat/m").await.exits(2);
+    cli("budgets remove day --usd").await.exits(0);
+    let settings = drover.get("/settings").await;
+    assert_eq!(settings["models"], json!({"chat/m": {"context_window": 50000}}));
+    assert_eq!(settings["budgets"], json!({"day": {"tokens": 1000}}));
+
+    drover.write("../home/.drover/workflows/w.yaml", "budget: {usd: 1}\nsteps: [{id: a, prompt: MARK}]");
+    drover.model.on("MARK", [say("done")]);
+    cli("workflow run w").await.exits(0).says("the price of chat/m is unknown");
+}

@@ -378,3 +378,61 @@ async fn gc_removes_the_events_and_payloads_of_old_runs() {
     drover.cli(&["schedule", "run", id]).await.exits(0);
     run(&drover, &schedule, 2, "completed").await;
 }
+
+#[tokio::test]
+async fn the_command_line_edits_and_shows_every_field() {
+    let drover = started().await;
+    drover.write("sub/file", "");
+    drover.write("../home/.drover/workflows/w.yaml", "inputs: {a: {}, b: {default: x}}\nsteps: [{id: s, run: 'true'}]");
+    let added = drover.cli(&["schedule", "add", "--every", "1d", "--model", "chat/old", "Old task"]).await.exits(0);
+    let id = added.stdout.trim();
+    let edit = async |words: &str| {
+        let words = shlex::split(words).unwrap();
+        drover.cli(&[vec!["schedule", "edit", id], words.iter().map(String::as_str).collect()].concat()).await
+    };
+    let definition = async || drover.get(&format!("/schedules/{id}")).await["definition"].take();
+
+    let flags = "--cron '0 9 * * 1' --timezone Asia/Tokyo -C sub --mode ask --verify make --overlap queue --timeout 5m";
+    edit(&format!("'New\ntask' {flags} --missed all --webhook")).await.exits(0).says("shown only now");
+    let shown = drover.cli(&["schedule", "show", id]).await.exits(0).stdout;
+    let shown = shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    let fields = ["task New task", "verify make", "when 0 9 * * 1, webhook", "timezone Asia/Tokyo", "/sub", "mode ask"];
+    for field in fields.into_iter().chain(["model chat/old", "missed all", "overlap queue", "timeout 5m"]) {
+        assert_holds(&shown, field);
+    }
+
+    let before = definition().await;
+    edit("--name Renamed --cron nonsense").await.exits(2).says("cron");
+    edit("").await.exits(2).says("nothing to change");
+    assert_eq!(definition().await, before);
+
+    edit("--unset model,verify,webhook --workflow w a=1 b=2").await.exits(0);
+    edit("b=").await.exits(0).prints("a=1");
+    let after = definition().await;
+    assert_eq!(after["inputs"], json!({"a": "1", "b": ""}));
+    assert!([&after["prompt"], &after["webhook"], &after["session"]["model"]].iter().all(|field| field.is_null()));
+    edit("Some words").await.exits(2).says("--prompt");
+
+    let session = drover.post("/sessions", json!({"cwd": drover.work})).await;
+    edit(&format!("--prompt Again --session {}", text(&session["id"]))).await.exits(0).prints(text(&session["id"]));
+    edit("--mode plan").await.exits(2).says("-C");
+    edit("--mode plan -C .").await.exits(0).prints("plan");
+}
+
+#[tokio::test]
+async fn the_command_line_says_whether_a_run_has_started() {
+    let drover = started().await;
+    drover.model.on("MARK", [shell(HOLD)]);
+    let schedule = add(&drover, json!({"every_seconds": 3600, "prompt": "MARK"})).await;
+    let id = text(&schedule["id"]);
+    drover.cli(&["schedule", "run", id]).await.exits(0).says("run 1 has started");
+    drover.cli(&["schedule", "run", id, "--json"]).await.exits(1).says("run 2 was skipped").prints("\"skipped\"");
+    drover.cli(&["schedule", "edit", id, "--overlap", "queue"]).await.exits(0);
+    drover.cli(&["schedule", "run", id]).await.exits(0).says("run 3 is waiting");
+
+    drover.write("gone/file", "");
+    let folder = drover.work.join("gone");
+    let homeless = add(&drover, json!({"every_seconds": 3600, "prompt": "x", "session": {"cwd": folder}})).await;
+    std::fs::remove_dir_all(folder).unwrap();
+    drover.cli(&["schedule", "run", text(&homeless["id"])]).await.exits(1).says("run 1 failed");
+}

@@ -145,15 +145,19 @@ impl TurnPreparer {
     fn budget_warning(&self, model: Option<&str>, is_unpriced: bool) -> Option<String> {
         let budgets = &self.factory.snapshot.settings.budgets;
         let budgets = [budgets.session, budgets.day, budgets.month];
-        let limits_dollars = budgets.iter().any(|budget| budget.usd.is_some());
+        // A workflow or an issue may bring a budget of its own. If that limits tokens too, it counts any model.
+        let own = self.factory.session_settings.lineage.budget.unwrap_or_default();
+        let limits_dollars =
+            budgets.iter().any(|budget| budget.usd.is_some()) || (own.usd.is_some() && own.tokens.is_none());
         let limits_tokens = budgets.iter().any(|budget| budget.tokens.is_some());
         match model {
             None if limits_dollars || limits_tokens => Some(format!(
-                "the agent {} runs under its own login, so no budget counts it",
+                "the agent {} uses its own login, so budgets do not count its usage",
                 self.factory.session_settings.agent
             )),
             Some(model) if is_unpriced && limits_dollars => Some(format!(
-                "the price of {model} is unknown, so no budget in dollars counts it; set it under [models] in config.toml"
+                "the price of {model} is unknown, so no budget in dollars counts it; to set it, run \
+                 `drover prices set {model} --input USD --output USD`"
             )),
             _ => None,
         }
@@ -204,8 +208,8 @@ impl TurnPreparer {
         warnings.extend(codex_warnings);
         warnings.extend(closed_paths.first().map(|path| {
             format!(
-                "a rule closes {}, and this machine allows no mounts, so commands can make no file in the folders above it; \
-                 allow user namespaces, or approve the commands that need to leave the sandbox",
+                "a rule denies {}, and this machine does not allow mounts, so commands cannot create files in the \
+                 folders above it; allow user namespaces, or approve the commands that need to leave the sandbox",
                 path.display()
             )
         }));
@@ -216,12 +220,15 @@ impl TurnPreparer {
 
 fn untrusted_warning(project: &Path, was_trusted: bool) -> String {
     let consequence = if was_trusted {
-        "since a file has been added, changed or removed. Its hooks run as they were trusted, and its settings, MCP \
+        "because a file was added, changed or removed. Its hooks run as they were trusted, and its settings, MCP \
          servers, commands, roles and workflows are not used"
     } else {
         "so its own settings, MCP servers, hooks, commands, roles and workflows are not used"
     };
-    format!("{} is not trusted as it stands, {consequence}; read them with `drover policy trust`", project.display())
+    format!(
+        "{} is not trusted in its current version, {consequence}; read them with `drover policy trust`",
+        project.display()
+    )
 }
 
 /// The roles that a child can be given, as a paragraph of the prompt.

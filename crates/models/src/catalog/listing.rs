@@ -4,6 +4,7 @@
 //! The list of a `LocalServer`, such as Ollama, is completed with the context windows that its own API gives.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,19 +72,38 @@ pub(crate) struct Listings(Mutex<HashMap<String, Arc<Slot>>>);
 #[derive(Default)]
 struct Slot {
     base_url: String,
-    latest: Mutex<Option<(Instant, Arc<Listing>)>>,
+    latest: Mutex<Option<Fetched>>,
     /// Held during a fetch, so that a crowd of callers makes one request.
     fetching: tokio::sync::Mutex<()>,
+}
+
+/// The outcome of one fetch.
+#[derive(Clone)]
+struct Fetched {
+    at: Instant,
+    /// The [`request_hash`]. An outcome says nothing about another key.
+    request: u64,
+    listing: Arc<Listing>,
+}
+
+/// A hash of all that a request for the list sends, apart from its address.
+fn request_hash(provider: &Provider, key: Option<&str>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (provider.api.to_string(), key).hash(&mut hasher);
+    for (name, value) in provider.headers.iter().chain(&provider.query) {
+        (name, value.expose()).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 impl Listings {
     pub(crate) fn cached(&self, provider: &Provider) -> Option<Arc<Listing>> {
         let slots = self.0.lock();
         let slot = slots.get(&provider.name).filter(|slot| slot.base_url == provider.base_url)?;
-        slot.latest.lock().as_ref().map(|(_, listing)| listing.clone())
+        slot.latest.lock().as_ref().map(|fetched| fetched.listing.clone())
     }
 
-    /// The list, fetched again if it is older than `max_age`.
+    /// The list, fetched again if it is older than `max_age`, or was fetched with another key or other headers.
     pub(crate) async fn get(
         &self,
         http: &Http,
@@ -95,13 +115,14 @@ impl Listings {
         let slot = self.slot(provider);
         let _fetching = slot.fetching.lock().await;
         let latest = slot.latest.lock().clone();
-        if let Some((at, listing)) = &latest {
+        let request = request_hash(provider, key);
+        if let Some(Fetched { at, listing, .. }) = latest.as_ref().filter(|fetched| fetched.request == request) {
             let max_age = if listing.server.is_some() { max_age.min(MAX_LOCAL_AGE) } else { max_age };
             if *at + max_age > asked {
                 return listing.clone();
             }
         }
-        let earlier = latest.as_ref().map(|(_, listing)| &**listing);
+        let earlier = latest.as_ref().map(|fetched| &*fetched.listing);
         let late = |_| Err(Error::transient(format!("no answer within {FETCH_TIMEOUT:?}")));
         let listing = Arc::new(match timeout(FETCH_TIMEOUT, fetch(http, provider, key)).await.unwrap_or_else(late) {
             Ok(mut listing) => {
@@ -121,7 +142,7 @@ impl Listings {
                 )),
             },
         });
-        *slot.latest.lock() = Some((Instant::now(), listing.clone()));
+        *slot.latest.lock() = Some(Fetched { at: Instant::now(), request, listing: listing.clone() });
         listing
     }
 
@@ -133,6 +154,27 @@ impl Listings {
         }
         slot.clone()
     }
+}
+
+/// Asks OpenRouter whether it accepts a key. Its list of models is public, so fetching that does not tell.
+pub(crate) async fn check_openrouter_key(http: &Http, provider: &Provider, key: Option<&str>) -> Result<(), String> {
+    let ask = async {
+        let url = format!("{}/key", provider.base_url);
+        let request = http.client(&url)?.get(&url).query(&provider.query).timeout(FETCH_TIMEOUT);
+        let request = request.headers(crate::transport::headers(provider, key)?);
+        let response = request.send().await.map_err(|cause| connection_error(provider, cause))?;
+        let status = response.status();
+        // A proxy in front of OpenRouter may lack this route, so only a refusal counts.
+        if status != reqwest::StatusCode::UNAUTHORIZED {
+            return Ok(());
+        }
+        let headers = response.headers().clone();
+        let body = read_body(response, MAX_PAGE_BYTES).await;
+        Err(Error::from_response(provider.api.into(), status, &headers, body))
+    };
+    let refusal =
+        |error| format!("cannot use the key of {}: {}", provider.name, without_secrets_of(provider, key, error));
+    ask.await.map_err(refusal)
 }
 
 async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Listing, Error> {
@@ -168,7 +210,7 @@ async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Li
         let page: Page = serde_json::from_slice(&body)
             .map(|entries: Vec<Entry>| Page { data: Some(entries), ..Page::default() })
             .or_else(|_| serde_json::from_slice(&body))
-            .map_err(|_| Error::new(Kind::Invalid, format!("{url} gave no list of models; check base_url")))?;
+            .map_err(|_| Error::new(Kind::Invalid, format!("{url} did not return a list of models; check base_url")))?;
         let entries = page.data.or(page.models).unwrap_or_default();
         server = server.or_else(|| entries.iter().find_map(|entry| LocalServer::recognise(provider, entry.owner())));
         models.extend(entries.into_iter().filter_map(Entry::model));

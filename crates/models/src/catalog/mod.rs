@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use crate::profile::{Corrections, Family, seller_of};
 use crate::{Profile, Target, cloud};
 pub(crate) use additions::default_model_of;
-pub(crate) use listing::{Listing, Listings};
+pub(crate) use listing::{Listing, Listings, check_openrouter_key};
 pub(crate) use local_server::{LocalApi, ToolSupport};
 pub(crate) use rates::{Rates, cost_of_call};
 pub(crate) use table::{ModelTable, from_published_list};

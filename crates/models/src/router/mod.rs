@@ -12,6 +12,7 @@ mod exchange;
 mod failover;
 mod failure;
 mod first_run;
+mod inspection;
 mod key_command;
 mod pool;
 mod profiles;

@@ -9,8 +9,8 @@ mod webhook;
 
 use drover_effects::checks;
 use drover_protocol::{
-    EventData, NewMessage, NewSchedule, OutboxMessage, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun, Session,
-    SessionCreated, SessionId, SessionQuery, Signal, Timestamp,
+    EventData, NewMessage, NewSchedule, OutboxMessage, Overlap, Page, PlaceQuery, RunStatus, SCHEDULE, Schedule,
+    ScheduleRun, Session, SessionCreated, SessionId, SessionQuery, Signal, Timestamp,
 };
 use drover_requests::{Error, Result, Seed, ids::unique_match, limits::page_length};
 use drover_session::{Command, schedule::Timing};
@@ -27,6 +27,8 @@ const SHOWN_TIMES: usize = 5;
 const MAX_SEARCHED_PAGES: usize = 100;
 /// How far in the past `at` may be. It can then be now, whatever the request's delay and the client's clock.
 const LEEWAY: std::time::Duration = std::time::Duration::from_secs(60);
+/// How long "run now" waits for its run to be prepared.
+const LAUNCH_WAIT: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// The requests about schedules.
 #[derive(Clone)]
@@ -66,7 +68,7 @@ impl Schedules {
             (None, Some(target)) => {
                 let (full_id, state) = self.sessions.replay(target.as_str()).await?;
                 if state.settings.workflow.is_some() {
-                    return Err(bad_schedule("a workflow's run takes no messages"));
+                    return Err(bad_schedule("a workflow run does not accept messages"));
                 }
                 *target = full_id;
                 let settings = SessionCreated {
@@ -113,6 +115,24 @@ impl Schedules {
         Ok(Page { items, next })
     }
 
+    /// Each schedule that names a model for its runs, as its name and that model.
+    pub async fn named_models(&self) -> Result<Vec<(String, String)>> {
+        let mut found = Vec::new();
+        let mut after = None;
+        loop {
+            let page = self.list(after, None).await?;
+            for Schedule { definition, .. } in page.items {
+                if let Some(model) = definition.session.and_then(|session| session.model) {
+                    found.push((definition.name.unwrap_or_default(), model));
+                }
+            }
+            after = page.next;
+            if after.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
     pub async fn get(&self, id: &str) -> Result<Schedule> {
         let id = self.find(id).await?;
         let found = self.sessions.store.session(&id).await?;
@@ -129,12 +149,37 @@ impl Schedules {
     }
 
     /// Starts a run, and gives it as it stands. The schedule's `overlap` holds for this too.
+    ///
+    /// A run can still be skipped or fail as it is prepared, so this waits for that. The run is `pending` only if it
+    /// is queued behind another, or takes long to prepare.
     pub async fn run_now(&self, id: &str, seed: Seed) -> Result<ScheduleRun> {
         let id = self.find(id).await?;
         let request = format!("{:x}", seed.0);
         let signal = Signal::Trigger { payload: None, event: None, request: Some(request.clone()) };
         self.trigger(&id, format!("now {request}"), signal).await?;
-        self.run_of(&id, &request).await?.ok_or(Error::NotFound { what: "run", id: request })
+        let mut commits = self.sessions.store.watch_feed_head();
+        let deadline = tokio::time::Instant::now() + LAUNCH_WAIT;
+        loop {
+            // In this order, a run that is launched between the two reads shows as launched.
+            let preparing = self.runs_in_preparation(&id).await?;
+            let run = self.run_of(&id, &request).await?;
+            let run = run.ok_or_else(|| Error::NotFound { what: "run", id: request.clone() })?;
+            if run.status != RunStatus::Pending || !preparing.contains(&run.number) {
+                return Ok(run);
+            }
+            if !matches!(tokio::time::timeout_at(deadline, commits.changed()).await, Ok(Ok(()))) {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// The numbers of the pending runs that wait for no other run.
+    async fn runs_in_preparation(&self, id: &SessionId) -> Result<Vec<u32>> {
+        let saved = self.saved(id).await?;
+        let (_, definition) = self.settings_and_definition(id, saved.edited).await?;
+        let at_once = if definition.overlap == Overlap::Allow { saved.open.len() } else { 1 };
+        let oldest = saved.open.iter().take(at_once);
+        Ok(oldest.filter(|run| run.status == RunStatus::Pending).map(|run| run.number).collect())
     }
 
     /// The latest run that this request has started, as it stands.
@@ -173,7 +218,7 @@ impl Schedules {
         let open = self.saved(&id).await?.open;
         let is_current = |run: &ScheduleRun| {
             is_first_page
-                || !matches!(run.status, drover_protocol::RunStatus::Pending | drover_protocol::RunStatus::Running)
+                || !matches!(run.status, RunStatus::Pending | RunStatus::Running)
                 || open.iter().any(|open| open.number == run.number && open.status == run.status)
         };
         Ok(Page { items: latest.into_values().rev().filter(is_current).collect(), next: page.next })
@@ -255,8 +300,10 @@ fn check_timing(new: &NewSchedule) -> Result<()> {
     let timing = Timing::of(new).map_err(|why| bad_schedule(&why))?;
     let now = Timestamp::now();
     match timing {
-        Timing::At(at) if at + LEEWAY < now => Err(bad_schedule(&format!("{at} has passed"))),
-        Timing::Cron(..) if timing.after(now, now).is_none() => Err(bad_schedule("this cron pattern never comes true")),
+        Timing::At(at) if at + LEEWAY < now => Err(bad_schedule(&format!("{at} is in the past"))),
+        Timing::Cron(..) if timing.after(now, now).is_none() => {
+            Err(bad_schedule("this cron pattern never matches a date"))
+        }
         _ => Ok(()),
     }
 }
@@ -269,7 +316,9 @@ fn check_task(new: &NewSchedule) -> Result<String> {
             Ok(drover_session::clean_title(prompt).unwrap_or_default())
         }
         (None, Some(workflow)) if new.session_id.is_none() && new.verify.is_none() => Ok(workflow.clone()),
-        _ => Err(bad_schedule("give a prompt; or a workflow, with its inputs and with no session_id or verify")),
+        _ => Err(bad_schedule(
+            "give either a prompt or a workflow; a workflow may have inputs, but not session_id or verify",
+        )),
     }
 }
 

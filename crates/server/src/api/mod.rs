@@ -6,6 +6,7 @@ mod agents;
 mod changes;
 mod channels;
 mod devices;
+mod entries;
 mod environments;
 mod events;
 pub(crate) mod forges;
@@ -16,7 +17,9 @@ mod mcp;
 mod openapi;
 mod plugins;
 mod policy;
+mod prices;
 mod processes;
+mod providers;
 mod routes;
 pub(crate) mod schedules;
 mod secrets;
@@ -36,7 +39,7 @@ use axum::{
     http::{Method, StatusCode, Uri},
 };
 use drover_config::Config;
-use drover_runtime::Runtime;
+use drover_runtime::{Providers, Runtime};
 use tokio_util::sync::CancellationToken;
 
 use crate::{problem::Problem, route_rules::RouteRules};
@@ -48,6 +51,7 @@ pub(crate) fn router(
     status: status::StatusSources,
     stopping: &CancellationToken,
 ) -> (Router, RouteRules) {
+    let provider_editor = Providers { config: config.clone(), secrets: runtime.secrets.clone() };
     let routes = sessions::routes(runtime.sessions.clone())
         .merge(devices::routes(runtime.devices.clone(), config.clone(), status.url.clone()))
         .merge(channels::routes(status.channels.clone()))
@@ -66,7 +70,10 @@ pub(crate) fn router(
         .merge(events::routes(runtime.feed.clone(), stopping.clone()))
         .merge(interactions::routes(runtime.inbox.clone()))
         .merge(processes::routes(runtime.processes.clone(), runtime.actors.clone(), stopping.clone()))
-        .merge(settings::routes(config.clone(), runtime.secrets.clone()))
+        .merge(settings::routes(config.clone()))
+        .merge(entries::routes(config.clone(), runtime.secrets.clone(), status.channels.clone()))
+        .merge(providers::routes(provider_editor, status.router.clone(), runtime.schedules.clone()))
+        .merge(prices::routes(config.clone(), status.router.clone(), runtime.meter.clone(), runtime.schedules.clone()))
         .merge(secrets::routes(runtime.secrets.clone()))
         .merge(keys::routes(runtime.keys.clone(), runtime.meter.clone(), config.clone()))
         .merge(usage::routes(runtime.meter.clone(), config.clone()))
@@ -84,5 +91,5 @@ async fn no_route(uri: Uri) -> Problem {
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Problem {
-    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", format!("{} does not take {method}", uri.path()))
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", format!("{} does not support {method}", uri.path()))
 }

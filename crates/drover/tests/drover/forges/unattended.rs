@@ -35,9 +35,9 @@ async fn a_schedule_and_a_workflow_end_in_pull_requests() {
     let run = run_now(&scene, &greeting).await;
     let pull = scene.published(text(&run["session_id"]), "").await;
     assert!(pull.branch.starts_with("drover/greet-them-"), "{}", pull.branch);
-    let run = run_now(&scene, &greeting).await;
-    assert_eq!(run["status"], "skipped");
-    assert_holds(&run["text"], "is still open");
+    // This run is skipped only as it is prepared, and the reply waits for that.
+    let skipped = drover.cli(&["schedule", "run", text(&greeting["id"])]).await.exits(1).says("run 2 was skipped");
+    assert_holds(&skipped.stderr, "is still open");
 
     drover.model.on("Look around now", [say("All is well.")]);
     let run = run_now(&scene, &add("Look around").await).await;

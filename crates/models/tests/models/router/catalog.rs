@@ -177,3 +177,28 @@ async fn a_reply_that_is_dropped_before_its_counts_is_estimated() {
     let usage = routing.begin("p/m", &"word ".repeat(800)).await.unwrap().call_usage().usage;
     assert!((1000..1100).contains(&usage.input) && usage.output > 0, "{usage:?}");
 }
+
+#[tokio::test]
+async fn what_a_provider_said_of_one_key_is_not_taken_for_another() {
+    let model = Model::start().await;
+    model.on_models(Reply::in_turn([error(401, "bad key"), listing(json!([{"id": "m"}])), error(401, "revoked")]));
+    let settings = provider("p", &model, "api_key_env = 'KEY'");
+    let Routing { router, settings: with_bad_key } = Routing::new(&settings, &[("KEY", "sk-bad-key")]);
+    let with_good_key = Routing::new(&settings, &[("KEY", "sk-good-key")]).settings;
+    assert_eq!(router.catalog(&with_bad_key).await.errors.len(), 1);
+    assert_eq!(router.catalog(&with_good_key).await.errors, [""; 0]);
+    // A test asks the provider even if the key is the same.
+    let test = router.test_provider(&with_good_key, &with_good_key.providers()[0]).await;
+    assert!(test.error.unwrap().contains("revoked"));
+}
+
+#[tokio::test]
+async fn a_test_tries_each_key_and_does_not_believe_a_public_list() {
+    let model = Model::start().await;
+    model.on_models(listing(json!([{"id": "m"}])));
+    model.on_path("/v1/key", Reply::in_turn([Reply::status(200, "{}"), error(401, "User not found")]));
+    let settings = provider("p", &model, "preset = 'openrouter'\napi_key_env = ['ONE', 'TWO']");
+    let Routing { router, settings } = Routing::new(&settings, &[("ONE", "sk-key-one"), ("TWO", "sk-key-two")]);
+    let error = router.test_provider(&settings, &settings.providers()[0]).await.error.unwrap();
+    assert!(error.contains("User not found") && error.contains("the variable TWO"), "{error}");
+}
