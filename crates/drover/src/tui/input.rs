@@ -1,18 +1,15 @@
-//! The text that is being typed, what was typed before, and what its last word may become.
+//! The message that is being typed, with the earlier ones that Up and Down bring back.
 
-use ratatui::{crossterm::event::KeyEvent, style::Style};
-use ratatui_textarea::{TextArea, WrapMode};
+use super::editor::Editor;
 
-use super::text::printable;
-
-const MAX_HISTORY: usize = 500;
+const MAX_HISTORY: usize = 2000;
 
 #[derive(Default)]
 pub struct Input {
-    pub area: TextArea<'static>,
+    pub editor: Editor,
+    /// The earlier messages, the latest first.
     history: Vec<String>,
     recalled: Option<Recalled>,
-    pub completions: Vec<Completion>,
 }
 
 /// The entry of the history that the input is showing.
@@ -23,96 +20,85 @@ struct Recalled {
     draft: String,
 }
 
-/// A word that Tab can complete.
-pub struct Completion {
-    /// It begins with `/`, `$` or `@`.
-    pub word: String,
-    pub description: String,
-}
-
 impl Input {
-    pub fn text(&self) -> String {
-        self.area.lines().join("\n")
+    pub fn text(&self) -> &str {
+        self.editor.text()
     }
 
-    pub fn set(&mut self, text: &str) {
-        self.area = TextArea::default();
-        self.area.set_cursor_line_style(Style::new());
-        self.area.set_wrap_mode(WrapMode::WordOrGlyph);
-        self.paste(text);
-    }
-
-    pub fn paste(&mut self, text: &str) {
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        self.area.insert_str(text.split('\t').map(printable).collect::<Vec<_>>().join("\t"));
-    }
-
-    pub fn press(&mut self, key: KeyEvent) {
-        self.area.input(key);
-        self.recalled = None;
+    pub fn is_empty(&self) -> bool {
+        self.editor.is_empty()
     }
 
     pub fn take(&mut self) -> String {
-        let text = self.text();
-        self.set("");
         self.recalled = None;
-        text
+        self.editor.take()
+    }
+
+    /// The editor, for a change that makes a recalled message the draft.
+    pub fn edit(&mut self) -> &mut Editor {
+        self.recalled = None;
+        &mut self.editor
+    }
+
+    pub fn history(&self) -> &[String] {
+        &self.history
     }
 
     pub fn add_to_history(&mut self, text: &str) {
+        if text.trim().is_empty() {
+            return;
+        }
         self.history.retain(|earlier| earlier != text);
         self.history.insert(0, text.to_owned());
         self.history.truncate(MAX_HISTORY);
+    }
+
+    /// Adds messages that are older than all known ones. They come latest first.
+    pub fn add_older(&mut self, messages: Vec<String>) {
+        for message in messages {
+            if self.history.len() < MAX_HISTORY && !self.history.contains(&message) {
+                self.history.push(message);
+            }
+        }
     }
 
     pub fn is_recalled(&self) -> bool {
         self.recalled.is_some()
     }
 
-    /// Moves the cursor, or from the first or last line goes through the history.
-    pub fn move_or_recall(&mut self, key: KeyEvent, is_back: bool) {
-        let edge_row = if is_back { 0 } else { self.area.lines().len() - 1 };
-        if self.area.cursor().0 != edge_row {
-            self.area.input(key);
-            return;
+    /// Shows the message before or after the one that is shown. After the latest comes the draft. Says whether
+    /// there is one.
+    pub fn recall(&mut self, is_back: bool) -> bool {
+        let shown = self.recalled.as_ref().map_or(0, |recalled| recalled.depth);
+        let depth = if is_back { (shown + 1).min(self.history.len()) } else { shown.saturating_sub(1) };
+        if depth == shown {
+            return false;
         }
-        let Recalled { depth, draft } =
-            self.recalled.take().unwrap_or_else(|| Recalled { depth: 0, draft: self.text() });
-        let depth = if is_back { (depth + 1).min(self.history.len()) } else { depth.saturating_sub(1) };
+        let draft = self.recalled.take().map_or_else(|| self.text().to_owned(), |recalled| recalled.draft);
         if depth == 0 {
-            self.set(&draft);
+            self.editor.set(&draft);
         } else {
-            self.set(&self.history[depth - 1].clone());
+            self.editor.set(&self.history[depth - 1]);
             self.recalled = Some(Recalled { depth, draft });
         }
+        true
     }
+}
 
-    /// The part of a word that stands before the cursor.
-    fn word(&self) -> String {
-        let cursor = self.area.cursor();
-        let before: String = self.area.lines()[cursor.0].chars().take(cursor.1).collect();
-        before.rsplit(char::is_whitespace).next().unwrap_or_default().to_owned()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The completions that contain the word at the cursor. Those that begin with it come first, and then the shortest.
-    pub fn matching_completions(&self) -> Vec<&Completion> {
-        let word = self.word().to_lowercase();
-        let Some((sigil, rest)) = word.split_at_checked(1) else { return Vec::new() };
-        // A command stands only at the start of a message.
-        if sigil == "/" && self.text().len() != word.len() {
-            return Vec::new();
-        }
-        let matches = |known: &&Completion| known.word.starts_with(sigil) && known.word.to_lowercase().contains(rest);
-        let mut found: Vec<_> = self.completions.iter().filter(matches).collect();
-        found.sort_by_key(|known| (!known.word.starts_with(&word), known.word.len()));
-        found
-    }
-
-    /// Replaces the word at the cursor by `whole`.
-    pub fn complete(&mut self, whole: &str) {
-        for _ in self.word().chars() {
-            self.area.delete_char();
-        }
-        self.paste(&format!("{whole} "));
+    #[test]
+    fn earlier_sessions_come_after_this_one_and_the_draft_is_kept() {
+        let mut input = Input::default();
+        input.add_to_history("new");
+        input.add_older(vec!["new".into(), "old".into()]);
+        input.edit().set("draft");
+        let shown = [true, true, true, false, false].map(|is_back| {
+            input.recall(is_back);
+            input.text().to_owned()
+        });
+        assert_eq!(shown, ["new", "old", "old", "new", "draft"]);
     }
 }

@@ -1,217 +1,303 @@
 //! What each key does.
-//!
-//! The *prompt* is the interaction that is on the screen to be answered. The *picker* is the list of `/sessions` or
-//! `/inbox`.
-//!
-//! A *job* here is a queued request to the server, and `shells` are the user's own `!COMMAND`s.
 
-use drover_client::protocol::{InteractionId, NewMessage, SessionId};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
-use tokio::time::Instant;
 
 use super::{
-    Chat,
-    jobs::{COMMANDS, Job},
-    prompt::{Entered, Prompt},
+    chat::{Chat, SecondPress},
+    commands::{self, Command},
+    completion::{Completion, last_word},
+    draw::input_width,
+    mode::ModeSwitch,
+    picker::Topic,
     terminal::Terminal,
 };
-use crate::{proof, watch::ask};
 
-const HELP: &str = "Enter sends, and steers a turn. Alt-Enter or Ctrl-J begins a line. Ctrl-G opens $EDITOR.\n\
-    Esc interrupts. Up and Down recall. PageUp and PageDown scroll. Ctrl-C clears, or leaves; the work goes on.\n\
-    Tab completes a /command, $skill or @file. !COMMAND runs here, and its output goes with your next message.";
-
-/// What an entry of the menu stands for.
-#[derive(Clone)]
-pub enum Choice {
-    Word(String),
-    Session(SessionId),
-    Interaction(InteractionId),
-}
+/// How many entries PageUp and PageDown move in a picker.
+const PICKER_PAGE: isize = 10;
 
 impl Chat {
-    /// The picker's choices that fit what is typed, or else the completions.
-    pub(super) fn menu(&self) -> Vec<(String, Choice)> {
-        const MAX_COMPLETIONS: usize = 100;
-        let typed = self.input.text().to_lowercase();
-        match &self.picker {
-            Some(choices) => {
-                choices.iter().filter(|(label, _)| label.to_lowercase().contains(typed.trim())).cloned().collect()
-            }
-            // A line is *recalled* if Up or Down has brought it back from the history.
-            None if self.input.is_recalled() || self.prompt.as_ref().is_some_and(Prompt::is_secret) => Vec::new(),
-            None => self
-                .input
-                .matching_completions()
-                .into_iter()
-                .take(MAX_COMPLETIONS)
-                .map(|known| (format!("{} {}", known.word, known.description), Choice::Word(known.word.clone())))
-                .collect(),
-        }
-    }
-
-    pub(super) fn handle_event(&mut self, event: Event, terminal: &mut Terminal) {
-        let is_typing = match &event {
-            Event::Key(key) => !matches!(key.code, KeyCode::PageUp | KeyCode::PageDown),
-            other => matches!(other, Event::Paste(_)),
-        };
-        if is_typing && let Some(prompt) = &mut self.prompt {
-            // A new prompt takes an answer only after a pause in typing, so that no stray key answers it.
-            prompt.note_typing();
-        }
+    pub fn handle_event(&mut self, event: Event, terminal: &mut Terminal) {
         match event {
-            Event::Paste(text) => self.input.paste(&text),
-            Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key, terminal),
-            _ => {}
-        }
-    }
-
-    fn press(&mut self, key: KeyEvent, terminal: &mut Terminal) {
-        let menu = self.menu();
-        let is_empty = self.input.area.is_empty();
-        let chosen = menu.get(self.selected).or(menu.last()).map(|(_, choice)| choice.clone());
-        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL), chosen) {
-            (KeyCode::Char('c' | 'd'), true, _) if is_empty => self.is_leaving = true,
-            (KeyCode::Char('c'), true, _) => drop(self.input.take()),
-            (KeyCode::Char('g'), true, _) => match terminal.edit(&self.input.text()) {
-                Ok(text) => self.input.set(&text),
-                Err(error) => self.transcript.error(&format!("{error:#}")),
-            },
-            (KeyCode::Char('z'), true, _) => {
-                if let Err(error) = terminal.suspend() {
+            Event::FocusGained => self.screen.has_focus = true,
+            Event::FocusLost => self.screen.has_focus = false,
+            Event::Paste(text) => {
+                self.note_typing();
+                match &mut self.picker {
+                    Some(picker) => picker.edit_query().paste(&text),
+                    None => self.input.edit().paste(&text),
+                }
+            }
+            Event::Key(key) if key.kind != KeyEventKind::Release => {
+                if let Err(error) = self.press_with_terminal(key, terminal) {
                     self.transcript.error(&format!("{error:#}"));
                 }
             }
-            (KeyCode::Char('j'), true, _) => self.input.paste("\n"),
-            (KeyCode::Enter, ..) if !key.modifiers.is_empty() => self.input.paste("\n"),
-            (KeyCode::Tab, _, Some(Choice::Word(word))) => self.input.complete(&word),
-            (KeyCode::Enter, _, chosen) if self.picker.is_some() => self.close_picker(chosen),
-            (KeyCode::Esc, ..) if self.picker.is_some() => self.close_picker(None),
-            (KeyCode::Enter, _, Some(Choice::Word(word)))
-                if word.starts_with('/') && word != self.input.text() && self.prompt.is_none() =>
-            {
-                self.input.complete(&word)
-            }
-            (KeyCode::Enter, ..) => self.submit_line(),
-            (KeyCode::Esc, ..) => self.interrupt(),
-            (KeyCode::Up, _, Some(_)) => self.selected = self.selected.saturating_sub(1),
-            (KeyCode::Down, _, Some(_)) => self.selected = (self.selected + 1).min(menu.len() - 1),
-            (KeyCode::Up | KeyCode::Down, ..) => self.input.move_or_recall(key, key.code == KeyCode::Up),
-            (KeyCode::PageUp, ..) => self.scroll += self.page_rows,
-            (KeyCode::PageDown, ..) => self.scroll = self.scroll.saturating_sub(self.page_rows),
-            _ => {
-                self.input.press(key);
-                self.selected = 0;
-            }
-        }
-    }
-
-    fn close_picker(&mut self, choice: Option<Choice>) {
-        self.picker = None;
-        self.selected = 0;
-        self.input.take();
-        match choice {
-            Some(Choice::Session(id)) => self.jobs.push_back(Job::Open(id)),
-            Some(Choice::Interaction(id)) => {
-                self.prompt = self.status.inbox.iter().find(|pending| pending.id == id).cloned().map(Prompt::new);
-                if self.prompt.is_none() {
-                    self.transcript.note("that was already answered elsewhere, or withdrawn");
-                }
-            }
             _ => {}
         }
     }
 
-    fn submit_line(&mut self) {
-        let typed = self.input.take();
-        let is_secret = self.prompt.as_ref().is_some_and(Prompt::is_secret);
-        self.scroll = 0;
-        let (name, rest) = typed.trim().split_once(char::is_whitespace).unwrap_or((typed.trim(), ""));
-        let name = if name == "/exit" { "/quit" } else { name };
-        if !is_secret && COMMANDS.iter().any(|(known, _)| *known == name) {
-            self.input.add_to_history(&typed);
-            return self.run_command(name, rest.trim());
+    fn press_with_terminal(&mut self, key: KeyEvent, terminal: &mut Terminal) -> anyhow::Result<()> {
+        match (key.code, key.modifiers) {
+            (KeyCode::Char('l'), KeyModifiers::CONTROL) => terminal.clear()?,
+            (KeyCode::Char('z'), KeyModifiers::CONTROL) => {
+                self.note_typing();
+                terminal.suspend()?;
+            }
+            // The editor would show a secret, and keep it in a file.
+            (KeyCode::Char('g'), KeyModifiers::CONTROL) if self.picker.is_none() && !self.is_typing_secret() => {
+                self.note_typing();
+                let edited = terminal.edit(self.input.text())?;
+                self.input.edit().set(&edited);
+            }
+            _ => self.press(key),
         }
-        let Some(typed) = self.offer_as_answer(typed) else { return };
-        if self.prompt.as_ref().is_some_and(|prompt| !self.is_from_open_session(&prompt.interaction)) {
-            // It would steer this session, and not the one that asks.
-            return self.input.set(&typed);
+        Ok(())
+    }
+
+    /// A new prompt takes an answer only after a pause in typing, so that no stray key answers it.
+    fn note_typing(&mut self) {
+        self.awaits_older_message = false;
+        if let Some(prompt) = &mut self.prompt {
+            prompt.note_typing();
         }
-        if typed.trim().is_empty() {
+    }
+
+    fn press(&mut self, key: KeyEvent) {
+        let second_press = self.screen.second_press.take();
+        let key = match (key.code, key.modifiers) {
+            (KeyCode::Char('p'), KeyModifiers::CONTROL) => KeyCode::Up.into(),
+            (KeyCode::Char('n'), KeyModifiers::CONTROL) => KeyCode::Down.into(),
+            _ => key,
+        };
+        if self.picker.is_none() && self.press_to_look(key) {
             return;
         }
-        self.input.add_to_history(&typed);
-        match typed.strip_prefix('!') {
-            Some(command) => drop(self.shells.spawn(self.job_context().run(Job::Shell(command.trim().to_owned())))),
-            None => self.jobs.push_back(Job::Send(NewMessage::new(typed))),
+        self.note_typing();
+        if self.picker.is_some() {
+            self.press_in_picker(key);
+        } else if !self.press_in_menu(key) {
+            self.press_in_input(key, second_press);
         }
     }
 
-    /// Gives the line to the request on the screen. Hands it back if it is an ordinary message.
-    fn offer_as_answer(&mut self, typed: String) -> Option<String> {
-        let Some(prompt) = &mut self.prompt else {
-            // A second "y" must not steer the agent.
-            // With a scope, "session" and "project" count as decisions too.
-            let takes_scope = true;
-            let is_bare_decision =
-                ask::parse_decision(&typed, takes_scope).is_some_and(|decision| decision.reason.is_none());
-            let has_just_answered = self.answered_at.is_some_and(|at| at.elapsed() < ask::PAUSE_BEFORE_ANSWER);
-            return (!is_bare_decision || !has_just_answered).then_some(typed);
-        };
-        let is_secret = prompt.is_secret();
-        let (unused, why) = match prompt.submit_line(typed) {
-            Entered::Message(typed) => return Some(typed),
-            Entered::Incomplete => return None,
-            Entered::Answer(resolution) => {
-                let id = self.prompt.take()?.interaction.id;
-                self.answered.push(id.clone());
-                self.answered_at = Some(Instant::now());
-                self.jobs.push_back(Job::Resolve(id, resolution));
-                return None;
+    /// Handles a key that only changes what is shown. Says whether it is such a one.
+    fn press_to_look(&mut self, key: KeyEvent) -> bool {
+        let screen = &mut self.screen;
+        match (key.code, key.modifiers) {
+            (KeyCode::PageUp, _) => screen.scroll += screen.page_rows,
+            (KeyCode::PageDown, _) => screen.scroll = screen.scroll.saturating_sub(screen.page_rows),
+            (KeyCode::End, KeyModifiers::CONTROL) => screen.scroll = 0,
+            (KeyCode::Char('t'), KeyModifiers::CONTROL) => screen.shows_all_progress ^= true,
+            (KeyCode::Char('o'), KeyModifiers::CONTROL) => {
+                screen.is_expanded ^= true;
+                screen.frozen_blocks = None;
+                // A request is below all that expands, and must stay where it is being read.
+                if self.prompt.is_none() {
+                    screen.scroll = 0;
+                }
             }
-            Entered::TooEarly(typed) => (typed, "it was begun before the request could be read"),
-            Entered::TooLate(typed) => (typed, "the request was already answered, or withdrawn"),
-        };
-        self.answered_at = Some(Instant::now());
-        if !unused.trim().is_empty() {
-            self.transcript.note(&format!("not sent: {why}"));
-            if !is_secret {
-                self.input.add_to_history(&unused);
+            _ => return false,
+        }
+        true
+    }
+
+    fn press_in_picker(&mut self, key: KeyEvent) {
+        let Some(picker) = &mut self.picker else { return };
+        match (key.code, key.modifiers) {
+            (KeyCode::Esc, _) | (KeyCode::Char('c' | 'g'), KeyModifiers::CONTROL) => self.close_picker(None),
+            (KeyCode::Enter | KeyCode::Tab, _) => {
+                if let Some(choice) = picker.choice() {
+                    self.close_picker(Some(choice));
+                }
+            }
+            (KeyCode::Up, _) => picker.move_by(-1),
+            (KeyCode::Down, _) => picker.move_by(1),
+            (KeyCode::Char('r'), KeyModifiers::CONTROL) if picker.topic == Topic::History => picker.move_by(1),
+            (KeyCode::PageUp, _) => picker.move_by(-PICKER_PAGE),
+            (KeyCode::PageDown, _) => picker.move_by(PICKER_PAGE),
+            _ => picker.edit_query().press(key),
+        }
+    }
+
+    /// Handles a key that belongs to the menu of completions. Says whether it is such a one.
+    fn press_in_menu(&mut self, key: KeyEvent) -> bool {
+        let menu = self.menu();
+        let Some(chosen) = menu.get(self.screen.selected).or(menu.last()) else { return false };
+        match key.code {
+            KeyCode::Up => self.screen.selected = self.screen.selected.saturating_sub(1),
+            KeyCode::Down => self.screen.selected = (self.screen.selected + 1).min(menu.len() - 1),
+            KeyCode::Esc => self.screen.hides_completions = true,
+            KeyCode::Tab => self.complete(chosen),
+            KeyCode::Enter if key.modifiers.is_empty() && self.enter_completes(chosen) => {
+                self.complete(chosen);
+                let runs = commands::parse(self.input.text()).is_some_and(|(builtin, _)| {
+                    builtin.command.runs_from_menu() && !self.completions.replaces(builtin)
+                });
+                if runs {
+                    self.submit_line();
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn enter_completes(&self, chosen: &Completion) -> bool {
+        let word = last_word(self.input.editor.before_cursor());
+        // A `$` is common in ordinary text, so a skill must be chosen with the arrows or Tab.
+        let is_meant = !word.starts_with('$') || self.screen.selected > 0;
+        let is_at_end = self.input.editor.before_cursor() == self.input.text();
+        is_meant && is_at_end && word != chosen.word && self.prompt.is_none()
+    }
+
+    fn complete(&mut self, chosen: &Completion) {
+        let length = last_word(self.input.editor.before_cursor()).len();
+        self.input.edit().replace_before_cursor(length, &format!("{} ", chosen.word));
+        self.screen.selected = 0;
+    }
+
+    fn press_in_input(&mut self, key: KeyEvent, second_press: Option<SecondPress>) {
+        let is_empty = self.input.is_empty();
+        let is_secret = self.is_typing_secret();
+        match (key.code, key.modifiers) {
+            (KeyCode::Char('c'), KeyModifiers::CONTROL) if !is_empty => self.clear_input(),
+            // In other programs it stops the agent. Here the turn would go on, so the user is told that first.
+            (KeyCode::Char('c'), KeyModifiers::CONTROL)
+                if self.transcript.is_busy() && second_press != Some(SecondPress::CtrlCLeaves) =>
+            {
+                self.screen.second_press = Some(SecondPress::CtrlCLeaves);
+            }
+            (KeyCode::Char('c' | 'd'), KeyModifiers::CONTROL) if is_empty => self.is_leaving = true,
+            (KeyCode::Char('r'), KeyModifiers::CONTROL) if !is_secret => self.open_history(),
+            (KeyCode::Char('p'), KeyModifiers::ALT) => drop(self.show(Command::Model, "")),
+            (KeyCode::BackTab, _) => self.mode_switch = Some(ModeSwitch::after(self.mode())),
+            (KeyCode::Enter, KeyModifiers::NONE) if self.input.editor.before_cursor().ends_with('\\') && !is_secret => {
+                self.input.edit().replace_before_cursor(1, "\n");
+            }
+            (KeyCode::Enter, KeyModifiers::NONE) if self.shows_help() => self.clear_input(),
+            (KeyCode::Enter, KeyModifiers::NONE) => self.submit_line(),
+            (KeyCode::Enter, _) | (KeyCode::Char('j'), KeyModifiers::CONTROL) => self.input.edit().paste("\n"),
+            (KeyCode::Esc, _) => self.escape(second_press),
+            (KeyCode::Up | KeyCode::Down, _) if !is_secret => self.move_or_recall(key.code == KeyCode::Up),
+            _ => {
+                self.input.edit().press(key);
+                self.screen.selected = 0;
+                self.screen.hides_completions = false;
             }
         }
-        None
     }
 
-    fn run_command(&mut self, name: &str, rest: &str) {
-        match name {
-            "/quit" => self.is_leaving = true,
-            "/help" => self.transcript.note(HELP),
-            "/new" => self.open(None),
-            "/inbox" => self.open_inbox(),
-            _ => self.jobs.push_back(Job::Command { name: name.to_owned(), arguments: rest.to_owned() }),
+    /// Moves the cursor, or from the first or last row goes through the history.
+    fn move_or_recall(&mut self, is_up: bool) {
+        if self.input.editor.move_by_row(is_up, input_width(self.screen.width)) {
+            return;
+        }
+        let has_moved = self.input.recall(is_up);
+        if is_up && !has_moved {
+            self.want_earlier_messages();
+            self.awaits_older_message = true;
         }
     }
 
-    /// Lists the interactions and the changes that wait. Picking a change opens its session.
-    fn open_inbox(&mut self) {
-        let mut choices = Vec::new();
-        for pending in &self.status.inbox {
-            let session = pending.session_id.clone().unwrap_or_default();
-            let label = format!("{session:.8} {} {}", pending.request.title, pending.request.body);
-            choices.push((label, Choice::Interaction(pending.id.clone())));
+    /// Ends the nearest thing: the help, the user's command, another session's request, the turn, or the text.
+    fn escape(&mut self, second_press: Option<SecondPress>) {
+        let is_prompt_of_no_turn = self
+            .prompt
+            .as_ref()
+            .is_some_and(|prompt| prompt.is_closed() || !self.is_from_open_session(&prompt.interaction));
+        if self.shows_help() {
+            self.clear_input();
+        } else if !self.shells.is_empty() {
+            self.shells.abort_all();
+            self.transcript.note("your command was stopped");
+        } else if is_prompt_of_no_turn {
+            // One that no longer waits, or another session's that was picked from the inbox, is only put away.
+            self.clear_input();
+            self.prompt = None;
+        } else if self.transcript.is_busy() {
+            self.must_interrupt = true;
+            // The interruption withdraws it. Half a secret must not be left to be shown, and sent as a message.
+            if self.is_typing_secret() {
+                self.clear_input();
+            }
+            self.answered.extend(self.prompt.take().map(|prompt| prompt.interaction.id));
+        } else if second_press == Some(SecondPress::EscClears) {
+            self.clear_input();
+        } else if !self.input.is_empty() {
+            self.screen.second_press = Some(SecondPress::EscClears);
         }
-        for change in &self.status.changes {
-            let about = change.attention.as_ref().map_or(&change.task, |attention| &attention.text);
-            choices
-                .push((format!("{} · {about}", proof::headline(change)), Choice::Session(change.session_id.clone())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_client::protocol::Mode;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        transcript::tests::event,
+        tui::{chat::Queued, jobs::Job},
+    };
+
+    /// Presses a key for each character. `⇤` is Shift-Tab, and a control character is its letter with Ctrl.
+    fn press(chat: &mut Chat, keys: &str) {
+        for letter in keys.chars() {
+            chat.press(match letter {
+                '\r' => KeyCode::Enter.into(),
+                '\x1b' => KeyCode::Esc.into(),
+                '⇤' => KeyEvent::new(KeyCode::BackTab, KeyModifiers::SHIFT),
+                '\x01'..='\x1a' => KeyEvent::new(KeyCode::Char((letter as u8 + 96).into()), KeyModifiers::CONTROL),
+                _ => KeyCode::Char(letter).into(),
+            });
         }
-        for problem in &self.status.forge_problems {
-            self.transcript.error(problem);
-        }
-        if !choices.is_empty() {
-            self.picker = Some(choices);
-        } else if self.status.forge_problems.is_empty() {
-            self.transcript.note("nothing waits for you");
-        }
+    }
+
+    fn after(keys: &str) -> Chat {
+        let mut chat = Chat::default();
+        chat.screen.width = 80;
+        press(&mut chat, keys);
+        chat
+    }
+
+    #[test]
+    fn only_the_mode_that_shift_tab_rests_on_is_sent_and_before_the_message() {
+        let chat = after("⇤⇤⇤⇤⇤go\r");
+        let queue = Vec::from(chat.queue);
+        let [Queued::Job(Job::Update(patch)), Queued::Line(line)] = &queue[..] else { panic!("another queue") };
+        assert_eq!((patch.mode, line.as_str()), (Some(Mode::Plan), "go"));
+    }
+
+    #[test]
+    fn enter_in_the_menu_runs_a_harmless_command_and_only_completes_another() {
+        assert_eq!(after("/eff\r").picker.unwrap().topic, Topic::Effort);
+        let chat = after("/rew\r");
+        assert!(chat.input.text() == "/rewind " && chat.queue.is_empty());
+        assert!(after("/\x1b").menu().is_empty());
+    }
+
+    #[test]
+    fn no_key_loses_a_draft() {
+        assert_eq!(after("draft\x12other\x1b").input.text(), "draft");
+        assert_eq!(after("draft\x1b\x1b").input.text(), "");
+        assert_eq!(after("draft\x1b\x1b\x10").input.text(), "draft");
+        assert_eq!(after("draft\x03\x10").input.text(), "draft");
+        let searched = after("first\rsecond\rdraft\x12fir\r");
+        assert!(
+            searched.input.text() == "first" && searched.input.history()[0] == "draft" && searched.queue.len() == 2
+        );
+        assert_eq!(after("a\\\rb").input.text(), "a\nb");
+        assert!(after("?").shows_help() && after("?why").input.text() == "?why" && after("?\r").queue.is_empty());
+    }
+
+    #[test]
+    fn ctrl_c_during_a_turn_first_says_that_the_turn_goes_on() {
+        assert!(after("\x03").is_leaving);
+        let mut chat = Chat::default();
+        chat.apply_update(&event("turn.started", json!({"turn": 1})));
+        press(&mut chat, "\x03");
+        assert!(!chat.is_leaving);
+        press(&mut chat, "\x03");
+        assert!(chat.is_leaving && !chat.must_interrupt);
     }
 }

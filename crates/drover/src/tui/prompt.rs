@@ -8,7 +8,10 @@ use ratatui::style::Stylize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::text::{self, Lines};
+use super::{
+    diff,
+    text::{self, Lines},
+};
 use crate::watch::ask::{self, Field};
 
 pub struct Prompt {
@@ -69,6 +72,13 @@ impl Prompt {
         }
     }
 
+    /// Makes it wait for a pause again, as a new one does.
+    pub fn pause_again(&mut self) {
+        if !self.is_closed() {
+            self.stage = Stage::NotDrawn;
+        }
+    }
+
     /// Notes that it no longer waits, and says whether it was open until now.
     pub fn close_if_open(&mut self) -> bool {
         let was_open = !self.is_closed();
@@ -109,7 +119,7 @@ impl Prompt {
         matches!(self.stage, Stage::Open) && !self.has_early_text
     }
 
-    fn is_approval(&self) -> bool {
+    pub fn is_approval(&self) -> bool {
         self.interaction.request.kind == InteractionKind::Approval
     }
 
@@ -132,13 +142,19 @@ impl Prompt {
     }
 
     pub fn lines(&self) -> Lines {
+        // Only the diff gets a diff's colours, since a line of a command or a plan may begin with `-` too.
+        let mut without_diff = self.interaction.clone();
+        let patch = without_diff.request.diff.take().unwrap_or_default();
         // The stream only decides on ANSI colours. Those are stripped, since ratatui has its own styles, so either
         // would do.
-        let description = ask::describe(&self.interaction, ask::Stream::Stdout);
-        let mut lines = text::highlight_diff(&console::strip_ansi_codes(&description));
+        let description = ask::describe(&without_diff, ask::Stream::Stdout);
+        let mut lines = text::lines(&console::strip_ansi_codes(&description), Default::default());
         if let Some(title) = lines.first_mut() {
             *title = title.clone().yellow().bold();
         }
+        lines.extend(
+            diff::highlight(&text::printable(&patch)).into_iter().map(|line| text::prefixed("  ".into(), line)),
+        );
         lines
     }
 
@@ -146,8 +162,8 @@ impl Prompt {
     pub fn label(&self) -> String {
         let request = &self.interaction.request;
         match self.field() {
-            _ if self.is_closed() => "Already answered elsewhere, or withdrawn. Esc goes on".to_owned(),
-            _ if self.has_early_text => "This text was begun before the request above. Ctrl-C clears it".to_owned(),
+            _ if self.is_closed() => "Already answered elsewhere, or withdrawn. Esc closes it".to_owned(),
+            _ if self.has_early_text => "You began this text before the request appeared. Ctrl-C clears it".to_owned(),
             _ if !self.takes_answer() => "A new request".to_owned(),
             _ if self.is_approval() => ask::approval_prompt(self.takes_scope()),
             Some(field) if !field.is_required => format!("{} (optional):", field.name),

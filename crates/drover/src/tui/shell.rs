@@ -19,7 +19,7 @@ impl Drop for KillOnDrop {
     }
 }
 
-/// Returns the command, its output and any failure, as one text. Dropping the future ends the command.
+/// Returns its output and any failure, as one text. Dropping the future ends the command.
 pub async fn run(command: &str, folder: &str) -> Result<String> {
     let mut child = tokio::process::Command::new("/bin/sh")
         .args(["-c", &format!("exec 2>&1\n{command}")])
@@ -39,12 +39,12 @@ pub async fn run(command: &str, folder: &str) -> Result<String> {
     group.0 = None;
 
     let output = String::from_utf8_lossy(&output);
-    let mut text = format!("$ {command}\n{}", console::strip_ansi_codes(output.trim_end()));
+    let mut text = console::strip_ansi_codes(output.trim_end()).into_owned();
     if dropped_bytes > 0 {
         text.push_str("\n[The rest is left out.]");
     }
     if !status.success() {
         text.push_str(&format!("\n[{status}]"));
     }
-    Ok(text)
+    Ok(text.trim_start_matches('\n').to_owned())
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use drover_client::{
     Client,
-    protocol::{Interaction, Session, SessionId, UsageQuery, WorktreeChange},
+    protocol::{Interaction, Session, SessionId, Spend, UsageQuery, WorktreeChange},
 };
 
+use super::children::Spending;
 use crate::{
     proof::{forge_problems, waiting_changes},
-    screen::cost_text,
     watch::ask::pending_interactions,
 };
 
@@ -26,13 +26,21 @@ pub struct Status {
     /// What keeps issues on a forge from becoming changes.
     pub forge_problems: Vec<String>,
     pub session: Option<Session>,
-    pub cost: String,
+    /// What the session has spent, without its children.
+    pub spend: Spend,
+    pub children_spending: Vec<(SessionId, Spending)>,
     /// The server's default model, for a session that names none.
     pub model: Option<String>,
 }
 
-/// Waits for `delay`, and then asks the server.
-pub async fn poll(client: Client, session: Option<SessionId>, delay: Duration) -> Result<Status> {
+/// Waits for `delay`, and then asks the server. `children` are those whose spending is wanted, each with the position
+/// of its latest event.
+pub async fn poll(
+    client: Client,
+    session: Option<SessionId>,
+    children: Vec<(SessionId, u64)>,
+    delay: Duration,
+) -> Result<Status> {
     tokio::time::sleep(delay).await;
     let client = client.with_patience(Duration::ZERO);
     let server = client.status().await?;
@@ -44,16 +52,17 @@ pub async fn poll(client: Client, session: Option<SessionId>, delay: Duration) -
         ..Status::default()
     };
     if let Some(id) = session {
-        let spent = client.usage(&UsageQuery { session_id: Some(id.to_string()), ..UsageQuery::default() }).await.ok();
-        status.cost =
-            spent.filter(|spent| spent.total.calls > 0).map(|spent| cost_text(&spent.total)).unwrap_or_default();
+        status.spend = spend(&client, &id).await;
         status.session = client.session(&id).await.ok();
+    }
+    for (id, head) in children {
+        let spend = spend(&client, &id).await;
+        status.children_spending.push((id, Spending { head, spend }));
     }
     Ok(status)
 }
 
-/// Each model's context window, where that is known.
-pub async fn context_windows(client: Client) -> Vec<(String, u64)> {
-    let models = client.models().await.into_iter().flat_map(|catalog| catalog.items);
-    models.filter_map(|model| Some((model.id, model.context_window?))).collect()
+async fn spend(client: &Client, session: &SessionId) -> Spend {
+    let query = UsageQuery { session_id: Some(session.to_string()), ..UsageQuery::default() };
+    client.usage(&query).await.map(|report| report.total).unwrap_or_default()
 }

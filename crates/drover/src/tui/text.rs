@@ -1,14 +1,25 @@
 //! From text to the screen's lines. All that comes from outside passes through here, where it loses its control characters.
 
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use ratatui::{
-    style::{Style, Stylize},
+    style::Style,
     text::{Line, Span},
 };
+use unicode_segmentation::UnicodeSegmentation;
 
 use crate::screen::terminal_safe;
 
+/// What may stand before a line's text. The line's further rows are indented as far.
+const LEADING_MARKS: [char; 5] = [' ', '•', '›', '⎿', '✗'];
+
 pub type Lines = Vec<Line<'static>>;
+
+/// How the transcript is to be shown.
+#[derive(Clone, Copy)]
+pub struct View {
+    pub width: usize,
+    /// Whether tool calls show all their output.
+    pub is_expanded: bool,
+}
 
 /// Text with its control characters spelled out, and spaces for its tabs.
 pub fn printable(text: &str) -> String {
@@ -19,177 +30,75 @@ pub fn lines(text: &str, style: Style) -> Lines {
     printable(text).lines().map(|line| Line::styled(line.to_owned(), style)).collect()
 }
 
-pub fn highlight_diff(patch: &str) -> Lines {
-    let colour = |line: &str| match line.trim_start().chars().next() {
-        Some('+') => Style::new().green(),
-        Some('-') => Style::new().red(),
-        Some('@') => Style::new().cyan(),
-        _ => Style::new(),
+/// How many columns a text takes.
+pub fn width(text: &str) -> usize {
+    Span::raw(text).width()
+}
+
+/// Cuts a text to `columns`, with an ellipsis if it was longer.
+pub fn truncate(text: &str, columns: usize) -> String {
+    if width(text) <= columns {
+        return text.to_owned();
+    }
+    let mut used = 0;
+    let fits = |grapheme: &&str| {
+        used += width(grapheme);
+        used < columns
     };
-    printable(patch).lines().map(|line| Line::styled(line.to_owned(), colour(line))).collect()
+    text.graphemes(true).take_while(fits).chain(["…"]).collect()
 }
 
-pub fn markdown(text: &str) -> Lines {
-    let mut renderer = MarkdownRenderer::default();
-    let options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS | Options::ENABLE_TABLES;
-    Parser::new_ext(text, options).for_each(|event| renderer.handle(event));
-    renderer.end_line();
-    renderer.lines.pop_if(|last| last.width() == 0);
-    renderer.lines
+/// A number with its noun: `1 line`, `2 lines`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-#[derive(Default)]
-struct MarkdownRenderer {
-    lines: Lines,
-    /// The line that is being written.
-    open: Vec<Span<'static>>,
-    /// The style of each element that is open, the innermost last.
-    styles: Vec<Style>,
-    /// The next number of each list that is open, if it has numbers.
-    lists: Vec<Option<u64>>,
-    /// How many block quotes are open.
-    quotes: usize,
-    /// Whether the open code block is a diff.
-    is_diff: bool,
-    /// The address of the latest link or image.
-    link: String,
-    /// The rows of the table that is open.
-    table: Vec<Lines>,
+pub fn prefixed(prefix: Span<'static>, mut line: Line<'static>) -> Line<'static> {
+    line.spans.insert(0, prefix);
+    line
 }
 
-impl MarkdownRenderer {
-    fn handle(&mut self, event: Event) {
-        let style = self.styles.last().copied().unwrap_or_default();
-        match event {
-            Event::Start(tag) => {
-                let added = self.start(tag);
-                self.styles.push(style.patch(added));
-            }
-            Event::End(tag) => {
-                self.styles.pop();
-                self.end(tag);
-            }
-            Event::Text(text) if self.is_diff => self.lines.extend(highlight_diff(&text)),
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => self.write(&text, style),
-            Event::Code(text) => self.write(&text, style.cyan()),
-            Event::TaskListMarker(is_done) => self.write(if is_done { "[x] " } else { "[ ] " }, style),
-            Event::Rule => self.write("────────\n", style.dim()),
-            _ => self.end_line(),
-        }
-    }
-
-    /// Opens an element, and gives the style that it adds to its text.
-    fn start(&mut self, tag: Tag) -> Style {
-        let style = Style::new();
-        match tag {
-            Tag::Heading { .. } | Tag::Strong => return style.bold(),
-            Tag::Emphasis => return style.italic(),
-            Tag::Table(_) => self.end_line(),
-            Tag::TableRow => self.table.push(Vec::new()),
-            Tag::TableHead => {
-                self.table.push(Vec::new());
-                return style.bold();
-            }
-            Tag::Strikethrough => return style.crossed_out(),
-            Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => self.link = dest_url.to_string(),
-            Tag::CodeBlock(kind) => {
-                self.end_line();
-                self.is_diff = matches!(kind, CodeBlockKind::Fenced(language) if &*language == "diff");
-                return style.cyan();
-            }
-            Tag::BlockQuote(_) => self.quotes += 1,
-            Tag::List(first) => {
-                self.end_line();
-                self.lists.push(first);
-            }
-            Tag::Item => {
-                let next = self.lists.last_mut().and_then(Option::as_mut);
-                let mark = next.map_or("•".to_owned(), |next| format!("{}.", std::mem::replace(next, *next + 1)));
-                self.write(&format!("{}{mark} ", "  ".repeat(self.lists.len().saturating_sub(1))), style);
-            }
-            _ => {}
-        }
-        style
-    }
-
-    fn end(&mut self, tag: TagEnd) {
-        match tag {
-            TagEnd::Link if self.open.last().is_some_and(|text| text.content == self.link) => return,
-            TagEnd::Link | TagEnd::Image => return self.write(&format!(" <{}>", self.link), Style::new().dim()),
-            TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough => return,
-            TagEnd::TableHead | TagEnd::TableRow => return,
-            TagEnd::TableCell => {
-                let cell = std::mem::take(&mut self.open);
-                if let Some(row) = self.table.last_mut() {
-                    row.push(cell.into());
-                }
-                return;
-            }
-            TagEnd::Table => self.lines.extend(align(&std::mem::take(&mut self.table))),
-            TagEnd::BlockQuote(_) => self.quotes -= 1,
-            TagEnd::List(_) => drop(self.lists.pop()),
-            _ => self.is_diff = false,
-        }
-        self.end_line();
-        if self.lists.is_empty() && self.lines.last().is_some_and(|last| last.width() > 0) {
-            self.lines.push(Line::default());
-        }
-    }
-
-    fn write(&mut self, text: &str, style: Style) {
-        for piece in printable(text).split_inclusive('\n') {
-            if self.open.is_empty() && self.table.is_empty() {
-                self.open.push("│ ".repeat(self.quotes).dim());
-            }
-            self.open.push(Span::styled(piece.trim_end_matches('\n').to_owned(), style));
-            if piece.ends_with('\n') {
-                self.end_line();
-            }
-        }
-    }
-
-    fn end_line(&mut self) {
-        if !self.open.is_empty() {
-            self.lines.push(std::mem::take(&mut self.open).into());
-        }
-    }
-}
-
-/// Lays out a table, with each column as wide as its widest cell.
-fn align(rows: &[Lines]) -> Lines {
-    let width = |column| rows.iter().filter_map(|row| row.get(column)).map(Line::width).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let join = |row: &Lines| {
-        let padded = row.iter().zip(&widths).flat_map(|(cell, width)| {
-            cell.spans.iter().cloned().chain([Span::raw(" ".repeat(width + 2 - cell.width()))])
-        });
-        let mut spans: Vec<_> = padded.collect();
-        spans.pop();
-        Line::from(spans)
-    };
-    rows.iter().map(join).collect()
-}
-
-/// Wraps a line into rows of `width` columns, between words where it can.
-pub fn wrap(line: &Line, width: usize) -> Lines {
+/// Wraps a line into rows of `columns`, between words where it can. A line's background fills each of its rows.
+pub fn wrap(line: &Line, columns: usize) -> Lines {
+    let letters = line.spans.iter().flat_map(|span| span.content.chars());
+    let indent = letters.take_while(|letter| LEADING_MARKS.contains(letter)).count().min(columns / 4);
     let mut rows = Vec::new();
     let mut row = Line::default();
     let mut used = 0;
     for span in &line.spans {
         for word in span.content.split_inclusive(' ') {
-            let fits_a_row = Span::raw(word).width() <= width;
-            let pieces: Vec<_> = if fits_a_row { vec![word] } else { word.split_inclusive(|_| true).collect() };
+            let fits_a_row = width(word) <= columns - indent;
+            let pieces: Vec<_> = if fits_a_row { vec![word] } else { word.graphemes(true).collect() };
             for piece in pieces {
-                let piece = Span::styled(piece.to_owned(), line.style.patch(span.style));
-                if used > 0 && used + piece.width() > width {
-                    rows.push(std::mem::take(&mut row));
-                    used = 0;
+                // A space at the end of a row need not be seen.
+                if used > indent && used + width(piece.strip_suffix(' ').unwrap_or(piece)).max(1) > columns {
+                    let next = Line::from(Span::styled(" ".repeat(indent), line.style));
+                    rows.push(std::mem::replace(&mut row, next));
+                    used = indent;
                 }
-                used += piece.width();
-                row.push_span(piece);
+                used += width(piece);
+                row.push_span(Span::styled(piece.to_owned(), line.style.patch(span.style)));
             }
         }
     }
     rows.push(row);
+    if line.style.bg.is_some() {
+        for row in &mut rows {
+            row.push_span(Span::styled(" ".repeat(columns.saturating_sub(row.width())), line.style));
+        }
+    }
     rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_keep_their_indent_and_whole_graphemes() {
+        let rows = |text, columns| wrap(&Line::raw(text), columns).iter().map(ToString::to_string).collect::<Vec<_>>();
+        assert_eq!(rows("• one two three", 9), ["• one two ", "  three"]);
+        assert_eq!(rows("🇳🇴🇳🇴", 3), ["🇳🇴", "🇳🇴"]);
+        assert_eq!(truncate("🇳🇴🇳🇴🇳🇴", 4), "🇳🇴…");
+    }
 }

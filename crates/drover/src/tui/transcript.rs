@@ -4,21 +4,28 @@
 //! the screen.
 
 use drover_client::protocol::{
-    CallId, ChangeStatus, Message, MessageId, ToolOutcome, ToolStarted, TurnOutcome, Update,
+    CallId, ChangeStatus, Message, MessageId, Task, TaskStatus, Timestamp, TurnOutcome, Update,
 };
-use ratatui::style::Style;
-use serde_json::Value;
+use ratatui::{
+    style::{Color, Style, Stylize},
+    text::Line,
+};
 
-use super::text::{self, Lines};
+use super::{
+    attachments::typed_part,
+    call::Call,
+    markdown, progress,
+    text::{self, Lines, View},
+};
 use crate::{
     screen::one_line,
-    transcript::{Item, TranscriptFold, call_summary, task_line},
+    transcript::{Item, TranscriptFold},
 };
 
 const MAX_ENTRIES: usize = 20_000;
-const SHOWN_OUTPUT_LINES: usize = 4;
-const SHOWN_CHANGE_LINES: usize = 40;
-const MAX_LIVE_BYTES: usize = 4 << 10;
+const SHORT_REASONING_LINES: usize = 4;
+const MAX_REASONING_BYTES: usize = 4 << 10;
+const USER_MESSAGE: Style = Style::new().fg(Color::Indexed(255)).bg(Color::Indexed(238));
 
 #[derive(Default)]
 pub struct Transcript {
@@ -34,7 +41,10 @@ pub struct Transcript {
     /// What the latest rewind has changed and left. It is shown after `entries` and kept apart from them, since it may
     /// arrive before the rewind's event, which hides the latest entries.
     rewind_report: Lines,
-    pub is_busy: bool,
+    /// When the turn under way began.
+    pub busy_since: Option<Timestamp>,
+    /// The agent's latest list of tasks.
+    pub tasks: Vec<Task>,
     /// The model of the latest reply, and the tokens that its context held.
     pub context: Option<(String, u64)>,
     /// The git tree of the worktree's files, as `/diff` has last shown them.
@@ -52,16 +62,24 @@ enum Entry {
     Markdown(String),
     Lines(Lines),
     Call(Call),
-}
-
-struct Call {
-    id: CallId,
-    header: Lines,
-    output: String,
-    has_failed: bool,
+    Tasks(Vec<Task>),
 }
 
 impl Transcript {
+    pub fn is_busy(&self) -> bool {
+        self.busy_since.is_some()
+    }
+
+    /// Adds the first lines of a session in the folder `cwd`.
+    pub fn greet(&mut self, cwd: &str) {
+        let name = Line::from(vec!["Drover".bold(), concat!(" ", env!("CARGO_PKG_VERSION")).dim()]);
+        self.add([vec![name], text::lines(cwd, Style::new().dim())].concat());
+    }
+
+    pub fn add_shell_output(&mut self, command: &str, output: &str) {
+        self.entries.push(Entry::Call(Call::of_user(command, output)));
+    }
+
     pub fn add(&mut self, lines: Lines) {
         self.entries.push(Entry::Lines(lines));
     }
@@ -88,6 +106,9 @@ impl Transcript {
 
     pub fn apply(&mut self, update: &Update) {
         if let Some(item) = self.fold.apply(update) {
+            if let (Item::TurnStarted(_) | Item::CommandTurnStarted, Update::Event(event)) = (&item, update) {
+                self.busy_since = Some(event.at);
+            }
             self.add_item(item);
         }
         if self.entries.len() > MAX_ENTRIES {
@@ -103,10 +124,11 @@ impl Transcript {
             Item::TurnStarted(turn) => {
                 self.settle_rewind_report();
                 self.turns.push((turn, self.entries.len()));
-                self.is_busy = true;
                 self.undone.clear();
+                if self.tasks.iter().all(|task| task.status == TaskStatus::Completed) {
+                    self.tasks.clear();
+                }
             }
-            Item::CommandTurnStarted => self.is_busy = true,
             Item::CallMade { purpose, .. } => self.note(purpose),
             Item::Change(text) => self.note(&text),
             Item::ChangeWaits { status, warnings } => {
@@ -116,46 +138,43 @@ impl Transcript {
                 self.note(if status == ChangeStatus::Ready {
                     "the change is ready: /diff shows it, /merge merges it, and /pr opens a pull request"
                 } else {
-                    "the change has failed: /diff shows it, and a message asks for more"
+                    "the change has failed: /diff shows it. To have the agent fix it, send a message"
                 });
             }
-            Item::UserMessage(message) => {
-                let images = " [image]".repeat(message.attachments.len());
-                self.add(text::lines(&format!("› {}{images}", message.text), Style::new().bold()));
-            }
+            Item::UserMessage(message) => self.add(user_lines(message)),
             Item::MessageQueued(queued) => {
-                self.note(&format!("waits for the next step: {}", one_line(&queued.message.text, 60)))
+                let text = one_line(typed_part(&queued.message.text), 60);
+                self.note(&format!("the agent will read this next: {text}"));
             }
             Item::StepStarted(_) => self.clear_draft(),
             Item::Text(text) => self.draft.push_str(text),
-            Item::Reasoning(text) => push_keeping_end(&mut self.reasoning, text),
+            Item::Reasoning(text) => {
+                self.reasoning.push_str(text);
+                let excess = self.reasoning.len().saturating_sub(MAX_REASONING_BYTES);
+                self.reasoning.drain(..self.reasoning.floor_char_boundary(excess));
+            }
             Item::Reply(reply) => self.add_reply(reply.message),
             Item::Retrying { error, .. } => self.error(&format!("{error}; trying again")),
-            Item::CallStarted(call) => self.entries.push(Entry::Call(Call {
-                id: call.call_id.clone(),
-                header: header(call),
-                output: String::new(),
-                has_failed: false,
-            })),
+            Item::CallStarted(call) => self.entries.push(Entry::Call(Call::started(call))),
             Item::CallOutput { call_id, text } => {
                 if let Some(call) = call_id.and_then(|id| self.find_call(id)) {
-                    push_keeping_end(&mut call.output, text);
+                    call.add_output(text);
                 }
             }
             Item::CallFinished(finished) => match self.find_call(&finished.call_id) {
-                Some(call) => {
-                    call.output = last_lines(&finished.output);
-                    call.has_failed = finished.outcome != ToolOutcome::Ok;
-                }
-                None => self.note(&one_line(&format!("{}: {}", finished.name, finished.output), 200)),
+                Some(call) => call.finish(finished),
+                None => self.entries.push(Entry::Call(Call::never_started(finished))),
             },
-            Item::Plan(tasks) => self.note(&tasks.iter().map(task_line).collect::<Vec<_>>().join("\n")),
+            Item::Plan(tasks) => {
+                self.tasks = tasks.to_vec();
+                self.entries.push(Entry::Tasks(tasks.to_vec()));
+            }
             Item::WorkflowStep(text) | Item::Note(text) | Item::JobFinished { summary: text, .. } => self.note(&text),
             Item::Warning(text) | Item::Outage(Some(text)) => self.error(&text),
             Item::Waiting(work) => self.note(&format!("waiting for {work}")),
             Item::Rewound(first) => self.rewind(first),
             Item::TurnFinished(turn) => {
-                self.is_busy = false;
+                self.busy_since = None;
                 self.clear_draft();
                 match turn.outcome {
                     TurnOutcome::Completed => {}
@@ -163,8 +182,8 @@ impl Transcript {
                     TurnOutcome::Failed => self.error(&turn.text),
                 }
             }
-            // The status line shows the mode, and that the turn is still open.
-            Item::ModeChanged(_) | Item::Stopping | Item::Outage(None) => {}
+            // The rows around the input show the mode, and that a turn is open.
+            Item::CommandTurnStarted | Item::ModeChanged(_) | Item::Stopping | Item::Outage(None) => {}
         }
     }
 
@@ -185,7 +204,7 @@ impl Transcript {
 
     fn find_call(&mut self, id: &CallId) -> Option<&mut Call> {
         self.entries.iter_mut().rev().find_map(|entry| match entry {
-            Entry::Call(call) if call.id == *id => Some(call),
+            Entry::Call(call) if call.id.as_ref() == Some(id) => Some(call),
             _ => None,
         })
     }
@@ -202,6 +221,11 @@ impl Transcript {
             self.entries.extend(entries);
             self.turns.extend(turns);
         }
+        let latest = self.entries.iter().rev().find_map(|entry| match entry {
+            Entry::Tasks(tasks) => Some(tasks.clone()),
+            _ => None,
+        });
+        self.tasks = latest.unwrap_or_default();
     }
 
     /// Whether Drover has written this message itself, to send a change back to the agent.
@@ -214,66 +238,30 @@ impl Transcript {
     }
 
     /// The blocks of lines, the latest first. Each is made on demand, so that a long session costs no more to draw than a short one.
-    pub fn blocks(&self) -> impl Iterator<Item = Lines> {
-        let live = [
-            text::markdown(&self.draft),
-            text::lines(&last_lines(&self.reasoning), Style::new().dim().italic()),
-            self.rewind_report.clone(),
-        ];
-        live.into_iter().chain(self.entries.iter().rev().map(|entry| match entry {
-            Entry::Markdown(text) => text::markdown(text),
+    pub fn blocks(&self, view: View) -> impl Iterator<Item = Lines> {
+        let mut reasoning = text::lines(&self.reasoning, Style::new().dim().italic());
+        if !view.is_expanded {
+            reasoning.drain(..reasoning.len().saturating_sub(SHORT_REASONING_LINES));
+        }
+        let live = [markdown::render(&self.draft), reasoning, self.rewind_report.clone()];
+        live.into_iter().chain(self.entries.iter().rev().map(move |entry| match entry {
+            Entry::Markdown(text) => markdown::render(text),
             Entry::Lines(lines) => lines.clone(),
-            Entry::Call(Call { header, output, has_failed, .. }) => {
-                let style = if *has_failed { Style::new().red() } else { Style::new().dim() };
-                let indented: String = last_lines(output).lines().map(|line| format!("  {line}\n")).collect();
-                [header.clone(), text::lines(&indented, style)].concat()
+            Entry::Call(call) => call.lines(view),
+            Entry::Tasks(tasks) if view.is_expanded => {
+                tasks.iter().map(|task| progress::task_line(task, usize::from(u16::MAX))).collect()
             }
+            Entry::Tasks(_) => Vec::new(),
         }))
     }
 }
 
-/// Appends `piece`, and drops all but the last `MAX_LIVE_BYTES`.
-fn push_keeping_end(text: &mut String, piece: &str) {
-    text.push_str(piece);
-    text.drain(..text.floor_char_boundary(text.len().saturating_sub(MAX_LIVE_BYTES)));
-}
-
-/// The lines above a call's output: its name, its subject and what it changes.
-fn header(tool: &ToolStarted) -> Lines {
-    let changed = changed_lines(&tool.name, &tool.input);
-    let mut patch: String = changed.iter().take(SHOWN_CHANGE_LINES).map(|line| format!("  {line}\n")).collect();
-    if changed.len() > SHOWN_CHANGE_LINES {
-        patch.push_str("  … /diff shows it all");
-    }
-    [text::lines(&format!("• {}", call_summary(tool)), Style::new().cyan()), text::highlight_diff(&patch)].concat()
-}
-
-/// The lines that a call removes from files and adds to them, each after `-` or `+`.
-fn changed_lines(tool: &str, input: &Value) -> Vec<String> {
-    if tool == "apply_patch" {
-        let patch = input["input"].as_str().unwrap_or_default();
-        return patch.lines().filter(|line| line.starts_with(['-', '+'])).map(str::to_owned).collect();
-    }
-    let mut lines = Vec::new();
-    // A call has one change among its own arguments, or several under `edits`.
-    for change in std::iter::once(input).chain(input["edits"].as_array().into_iter().flatten()) {
-        for (argument, mark) in [("old", '-'), ("new", '+'), ("content", '+')] {
-            let text = change[argument].as_str().unwrap_or_default();
-            lines.extend(text.lines().map(|line| format!("{mark}{line}")));
-        }
-    }
-    lines
-}
-
-fn last_lines(output: &str) -> String {
-    let mut last: Vec<_> = output
-        .lines()
-        .rev()
-        .take(SHOWN_OUTPUT_LINES)
-        .map(|line| format!("{:.400}\n", console::strip_ansi_codes(line)))
-        .collect();
-    last.reverse();
-    last.concat()
+/// A user's message. The output of commands that went with it is only named, since it has been shown before.
+fn user_lines(message: &Message) -> Lines {
+    let typed = typed_part(&message.text);
+    let output = if typed == message.text { "" } else { " [command output]" };
+    let images = " [image]".repeat(message.attachments.len());
+    text::lines(&format!("› {}{images}{output}", typed.replace('\n', "\n  ")), USER_MESSAGE)
 }
 
 #[cfg(test)]
@@ -281,13 +269,15 @@ mod tests {
     use super::*;
     use crate::transcript::tests::{child_started, command_finished, rewind_failed};
 
+    const VIEW: View = View { width: 80, is_expanded: false };
+
     #[test]
     fn background_work_and_a_failed_rewind_reach_the_screen() {
         let mut transcript = Transcript::default();
         for update in [child_started(), command_finished(false), rewind_failed()] {
             transcript.apply(&update);
         }
-        let latest_first: Vec<_> = transcript.blocks().flatten().map(|line| line.to_string()).collect();
+        let latest_first: Vec<_> = transcript.blocks(VIEW).flatten().map(|line| line.to_string()).collect();
         let expected = [
             "the rewind failed: a.txt has changed",
             "a command in the background has ended: ok",
@@ -297,12 +287,19 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_of_edit_shows_its_change() {
-        let edits = serde_json::json!({"edits": [{"old": "a", "new": "b\nc"}, {"old": "d", "new": ""}]});
-        assert_eq!(changed_lines("edit", &edits), ["-a", "+b", "+c", "-d"]);
-        assert_eq!(changed_lines("write", &serde_json::json!({"content": "a\n"})), ["+a"]);
-        let patch = "*** Begin Patch\n*** Update File: f\n@@\n same\n-a\n+b\n*** End Patch";
-        assert_eq!(changed_lines("apply_patch", &serde_json::json!({"input": patch})), ["-a", "+b"]);
+    fn the_tasks_follow_a_rewind_and_a_finished_list_leaves_with_the_next_turn() {
+        let mut transcript = Transcript::default();
+        for (turn, status) in [(1, "pending"), (2, "completed")] {
+            transcript.add_item(Item::TurnStarted(turn));
+            let task = serde_json::from_value(serde_json::json!({"text": "a", "status": status})).unwrap();
+            transcript.add_item(Item::Plan(&[task]));
+        }
+        transcript.add_item(Item::Rewound(Some(2)));
+        assert_eq!(transcript.tasks[0].status, TaskStatus::Pending);
+        transcript.add_item(Item::Rewound(None));
+        assert_eq!(transcript.tasks[0].status, TaskStatus::Completed);
+        transcript.add_item(Item::TurnStarted(3));
+        assert!(transcript.tasks.is_empty());
     }
 
     #[test]
@@ -313,7 +310,7 @@ mod tests {
         transcript.show_rewind_report(text::lines("a warning", Style::new()));
         transcript.add_item(Item::Rewound(Some(1)));
         transcript.settle_rewind_report();
-        let latest_first: Vec<_> = transcript.blocks().flatten().map(|line| line.to_string()).collect();
+        let latest_first: Vec<_> = transcript.blocks(VIEW).flatten().map(|line| line.to_string()).collect();
         assert_eq!(latest_first, ["a warning", "rewound to before turn 1"]);
     }
 }

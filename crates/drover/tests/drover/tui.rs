@@ -1,8 +1,15 @@
 //! The terminal app, in a real terminal whose screen is emulated.
 
-use drover_testkit::{Drover, Gate, Process, Role, call, say, until};
-use rustix::process::Signal;
+use std::{fs::File, io::Read, process::Stdio};
+
+use drover_testkit::{Drover, Gate, Process, Reply, Role, call, eventually, say, signal, until};
+use rustix::{
+    fs::OFlags,
+    process::Signal,
+    pty::{self, OpenptFlags},
+};
 use serde_json::json;
+use vt100::Color;
 
 use crate::{installed, machines::repository, shell, started, text};
 
@@ -25,6 +32,14 @@ impl App {
 
     async fn sees(&self, words: &str) {
         until(&format!("the screen to show {words:?}"), || self.screen().contents().contains(words)).await;
+    }
+
+    async fn stops_showing(&self, words: &str) {
+        until(&format!("the screen to lose {words:?}"), || !self.screen().contents().contains(words)).await;
+    }
+
+    async fn has_rung(&self, times: usize) {
+        until(&format!("{times} bells"), || self.0.written().matches('\x07').count() == times).await;
     }
 
     async fn types(&mut self, keys: &str, words: &str) {
@@ -52,7 +67,7 @@ async fn a_turn_asks_survives_a_restart_and_is_rewound() {
     ];
     drover.model.on("MARK", script);
     let mut app = App::start(&drover, &[]).await;
-    app.types("/mode ask\r", " · ask · ").await;
+    app.types("/mode ask\r", "ask mode").await;
     app.types("MARK\r", "+fresh").await;
     drover.crash().await;
     app.sees("offline").await;
@@ -121,11 +136,11 @@ async fn keys_for_one_request_neither_answer_the_next_nor_steer() {
 
     // Picking an item shows it anew, so the keys that follow come at a known moment.
     app.types("/inbox\r", "Enter picks").await;
-    app.types("\ry\r", "not sent: it was begun before").await;
+    app.types("\ry\r", "not sent: you began to type it before").await;
     app.sees("Allow?").await;
     app.types("y\r", "─ answer").await;
     app.types("/inbox\r", "Enter picks").await;
-    app.types("\r\rEARLY", "This text was begun before").await;
+    app.types("\r\rEARLY", "You began this text before").await;
     app.types("\r", "─ answer").await;
     app.types("chosen\r", "END").await;
     let request = drover.model.last("MARK");
@@ -147,7 +162,7 @@ async fn input_is_pasted_completed_edited_and_recalled() {
     app.0.send("\x03");
     app.types("!echo OUT$((1 + 1))\r", "OUT2").await;
     app.types("/image shot.png\r", "with [image]").await;
-    app.types("\x1b[200~DRAFT\rpasted\x1b[201~\n$dep", "$deploy Deploys").await;
+    app.types("\x1b[200~DRAFT\rpasted\x1b[201~\n$dep", "$deploy  Deploys").await;
     app.types("\t@pars", "@src/parser.rs").await;
     app.types("\t\x07", "EDITED").await;
     app.types("\r", "ANSWER").await;
@@ -159,12 +174,14 @@ async fn input_is_pasted_completed_edited_and_recalled() {
     );
     assert!(request.body.to_string().contains("data:image/png"));
 
-    app.types("/new\r", "· /help").await;
-    app.types("\x1b[A\x1b[A", "OUT2").await;
-    app.types("\x03/sessions\r", "Enter picks").await;
+    app.0.send("/new\r");
+    app.stops_showing("ANSWER").await;
+    app.types("\x1b[A\x1b[A", "› EDITED").await;
+    app.types("\x03/sessions\r", "❯ ").await;
+    app.sees(" ago").await;
     app.types("\r", "ANSWER").await;
     app.0.resize(10, 20);
-    app.types("/help\r", "next message").await;
+    app.types("/help\r", "Ctrl-D").await;
     app.0.signal(Signal::TERM);
     app.has_left_the_terminal_as_it_was().await;
 }
@@ -241,4 +258,138 @@ async fn a_change_waits_in_the_inbox_and_is_merged_with_its_setup_and_teardown_o
     app.sees("• shell echo is-torn-down").await;
     app.sees("now works in your own folder").await;
     assert_eq!(drover.read("check.sh"), "exit 0\n");
+}
+
+#[tokio::test]
+async fn a_turn_shows_its_tasks_children_diffs_and_cost_and_its_output_expands() {
+    let (drover, gate) = (started().await, Gate::new());
+    drover.write("a.txt", "same\nold\n");
+    repository(&drover);
+    let script = [
+        call("plan", json!({"tasks": ["[x] Count", "[>] Delegate"]})),
+        shell("seq 101 110"),
+        call("edit", json!({"path": "a.txt", "old": "same\nold", "new": "same\nnew"})),
+        call("spawn", json!({"task": "HELPER"})),
+        say("END"),
+    ];
+    drover.model.on("MARK", script);
+    drover.model.on("HELPER", [shell("true"), say("helped").after(&gate)]);
+    let mut app = App::start(&drover, &[]).await;
+    app.types("MARK\r", "· thinking · 1 call").await;
+    for words in ["Tasks: 1 of 2 done", "▸ Delegate", "Children: 1 of 1 working", "Esc interrupts"] {
+        app.sees(words).await;
+    }
+    let screen = app.screen();
+    let colour_at_edge = |words: &str| {
+        let row = screen.rows(0, 100).position(|row| row.contains(words)).unwrap();
+        screen.cell(row as u16, 99).unwrap().bgcolor()
+    };
+    assert_eq!(["same", "-old", "+new"].map(colour_at_edge), [Color::Default, Color::Idx(52), Color::Idx(22)]);
+    app.sees("… 6 earlier lines (Ctrl-O shows all)").await;
+    app.types("\x0f", "    105").await;
+    app.types("\x0f", "6 earlier lines").await;
+
+    app.has_rung(0).await;
+    gate.open();
+    app.sees("· done · 1 call").await;
+    app.has_rung(1).await;
+    app.types("/cost\r", "Cost of this session and its children").await;
+    app.sees("Context: ").await;
+}
+
+#[tokio::test]
+async fn shift_tab_and_the_pickers_change_settings_and_answer_nothing() {
+    let drover = started().await;
+    drover.write(".drover/config.toml", "mode = \"ask\"\n");
+    repository(&drover);
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    drover.model.on_models(Reply::status(200, json!({"data": [{"id": "large"}, {"id": "small"}]})));
+    drover.model.on("MARK", [shell("touch made"), say("END")]);
+    let mut app = App::start(&drover, &[]).await;
+    app.sees("ask mode").await;
+    app.types("?", "show all tool output").await;
+    app.types("\x7fMARK\r", "Allow?").await;
+    app.has_rung(1).await;
+
+    let request = drover.pending().await;
+    let session = format!("/sessions/{}", text(&request["session_id"]));
+    let has = async |field: &str, value: &str| {
+        eventually(value, async || (drover.get(&session).await[field] == value).then_some(())).await;
+    };
+    app.types("\x1b[Z\x1b[Z", "auto mode").await;
+    has("mode", "auto").await;
+    app.types("/model\r", "chat/small").await;
+    // The second Enter comes after the list has closed.
+    app.types("chat sma\r\r", "the model is now chat/small").await;
+    has("model", "chat/small").await;
+    app.types("/mode\rfull\r", "full mode: no sandbox").await;
+    has("mode", "full").await;
+    assert!(drover.pending().await["id"] == request["id"] && !drover.work.join("made").exists());
+    app.has_rung(1).await;
+
+    app.0.send("/rename Greeting\r/clear\r");
+    app.stops_showing("touch made").await;
+    app.sees("auto mode").await;
+    app.sees("chat/small").await;
+    app.types("/resume greet\r", "Greeting  needs you").await;
+    app.types("\r", "Allow?").await;
+    app.types("y\r", "END").await;
+}
+
+#[tokio::test]
+async fn earlier_sessions_messages_are_found_and_a_users_own_init_runs() {
+    let drover = started().await;
+    drover.model.otherwise(say("ANSWER"));
+    for message in ["mend the parser 🇳🇴", "write the docs"] {
+        drover.finish(&drover.begin(message).await).await;
+    }
+    let elsewhere = json!({"cwd": drover.work.parent()});
+    drover.finish(&drover.begin_with("another parser", elsewhere).await).await;
+    drover.model.on("AGENTS.md at the top", [say("BUILT-IN")]);
+    drover.model.on("MY-OWN", [say("OWN-ANSWER")]);
+    let mut app = App::start(&drover, &[]).await;
+    app.types("\x1b[A", "› write the docs").await;
+    app.types("\x03\x12parser", "❯ mend the parser").await;
+    app.stops_showing("❯ write").await;
+    assert!(!app.screen().contents().contains("another"));
+    app.types("\r\x7fnow\r", "ANSWER").await;
+    assert!(drover.model.requests().iter().any(|request| request.mentions("mend the parser now")));
+
+    app.types("/clear\r/init\r", "BUILT-IN").await;
+    std::fs::create_dir_all(drover.home.join("commands")).unwrap();
+    std::fs::write(drover.home.join("commands/init.md"), "MY-OWN").unwrap();
+    app.types("/clear\r/init\r", "OWN-ANSWER").await;
+}
+
+#[tokio::test]
+async fn it_leaves_in_good_order_when_its_terminal_closes() {
+    let drover = started().await;
+    // Only a controlling terminal sends SIGHUP.
+    for sends_hangup in [true, false] {
+        let near = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        pty::unlockpt(&near).unwrap();
+        let name = pty::ptsname(&near, Vec::new()).unwrap();
+        let far = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, 0.into()).unwrap();
+        let size = rustix::termios::Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
+        rustix::termios::tcsetwinsize(&far, size).unwrap();
+        rustix::fs::fcntl_setfl(&near, OFlags::NONBLOCK).unwrap();
+        let end = || Stdio::from(far.try_clone().unwrap());
+        let mut command = tokio::process::Command::from(drover.command(&[]));
+        let mut app = command.stdin(end()).stdout(end()).stderr(end()).kill_on_drop(true).spawn().unwrap();
+
+        let mut near = File::from(near);
+        let mut written = Vec::new();
+        until("the app to draw", || {
+            // It fails once all that there is so far has been read.
+            near.read_to_end(&mut written).ok();
+            String::from_utf8_lossy(&written).contains("────")
+        })
+        .await;
+        drop(near);
+        if sends_hangup {
+            signal(app.id().unwrap(), Signal::HUP);
+        }
+        let status = eventually("the app to leave", async || app.try_wait().unwrap()).await;
+        assert_eq!(status.code(), Some(0), "{status}");
+    }
 }
