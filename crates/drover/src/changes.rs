@@ -46,7 +46,9 @@ pub fn ref_undo_line(RefChange { git_folder, name, before, after }: &RefChange) 
 /// A line for each changed file that no patch shows.
 pub fn ignored_lines(diff: &Diff) -> Vec<String> {
     let ignored: Vec<_> = diff.changes.iter().filter(|change| change.ignored).collect();
-    let name = |change: &&Change| format!("{} {}, which git ignores", verb(change, PAST_VERBS), change.path);
+    let name = |change: &&Change| {
+        format!("{} {}, which git ignores", verb(change, PAST_VERBS), change.path.replace('\n', "\\n"))
+    };
     let mut lines: Vec<_> = ignored.iter().take(MAX_IGNORED).map(name).collect();
     if ignored.len() > MAX_IGNORED {
         lines.push(format!("and {} more files that git ignores", ignored.len() - MAX_IGNORED));

@@ -4,8 +4,9 @@
 //! away, and its `hosts` are those that its commands have reached. A `TranscriptFold` turns events into the `Item`s
 //! that a person is shown.
 
+mod table;
+
 use std::{
-    collections::HashMap,
     io::{self, IsTerminal, Write},
     path::PathBuf,
 };
@@ -15,24 +16,29 @@ use clap::{Args, Subcommand};
 use drover_client::{
     Client,
     protocol::{
-        ChangeQuery, Compaction, EventData, ExportFormat, Session, SessionId, SessionPatch, SessionQuery, Status,
-        TitleSet, TurnOutcome, Update, WorktreeChange,
+        Compaction, EventData, ExportFormat, Session, SessionId, SessionPatch, SessionQuery, Status, TitleSet, Update,
     },
 };
 
 use crate::{
+    confirm::confirm,
     connect,
     flags::values::parse_choice,
     input::read_file_or_stdin,
-    screen::{self, Format, ago, compact_number, short_id, terminal_safe},
+    screen::{self, Format, ago, compact_number, terminal_safe},
     transcript::{Item, TranscriptFold},
     watch::{ask, last_event_position},
 };
 
 const MAX_IMPORT_MIB: u64 = 256;
+const EXAMPLES: &str = "\
+Examples:
+  drover sessions                     List sessions by project, with what each is doing
+  drover sessions search login bug    Find the sessions that mention both words
+  drover sessions show 4f2a           Show one session; the start of its id is enough";
 
 #[derive(Args)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 pub struct Sessions {
     #[command(subcommand)]
     action: Option<Action>,
@@ -44,17 +50,17 @@ pub struct Sessions {
 
 #[derive(Args)]
 struct Filter {
-    /// Only those that are idle, running or waiting
+    /// List only the sessions with this status: running, waiting or idle
     #[arg(long, value_parser = parse_choice::<Status>)]
     status: Option<Status>,
-    /// The most to list
+    /// The most sessions to list
     #[arg(long, default_value_t = 50)]
     limit: u32,
 }
 
 #[derive(Subcommand)]
 enum Action {
-    /// List sessions, the most recently changed first (the default)
+    /// List sessions by project, with what each is doing or how it ended (the default)
     List(Filter),
     /// Find sessions by the words in their titles, messages and tool results
     Search {
@@ -65,7 +71,7 @@ enum Action {
     },
     /// Show one session's settings and totals
     Show { id: SessionId },
-    /// Give a session a title, which is then never replaced
+    /// Set a session's title. Drover never replaces a title that you have set
     Rename {
         id: SessionId,
         #[arg(required = true)]
@@ -73,27 +79,30 @@ enum Action {
     },
     /// Ask the model for a new title
     Retitle { id: SessionId },
-    /// End the running turn, and its commands
+    /// Stop a session's current turn, and the commands that it is running
     Interrupt { id: SessionId },
-    /// Replace what the model sees of the history with a summary
+    /// Summarise a session's history, to make room in the model's context
     Compact {
         id: SessionId,
-        /// What the summary should take most care over
+        /// What the summary should focus on
         focus: Vec<String>,
     },
-    /// Print a whole session
+    /// Print a session's whole conversation
     Export {
         id: SessionId,
-        /// jsonl, which can be imported, or markdown
+        /// jsonl (for `drover sessions import`) or markdown (for reading)
         #[arg(long = "format", value_name = "FORMAT", default_value = "jsonl", value_parser = parse_choice::<ExportFormat>)]
         kind: ExportFormat,
     },
-    /// Make a session from a JSONL export; - is stdin
+    /// Create a session from a JSONL export. Use - to read it from stdin
     Import { file: PathBuf },
-    /// Erase sessions, for good
+    /// Delete sessions and their child sessions. This cannot be undone
     Delete {
         #[arg(required = true)]
         ids: Vec<SessionId>,
+        /// Do not ask before deleting child sessions
+        #[arg(short, long)]
+        yes: bool,
     },
 }
 
@@ -114,7 +123,7 @@ impl Sessions {
                 client.retitle(&id).await?;
                 let set = wait_for_event(client, &id, after, |event| matches!(event, EventData::TitleSet(_))).await?;
                 if let EventData::TitleSet(TitleSet { error: Some(error), .. }) = set {
-                    bail!("the title stays as it is: {error}");
+                    bail!("the title was not changed: {error}");
                 }
                 show_title(&client.session(&id).await?, format)
             }
@@ -131,78 +140,77 @@ impl Sessions {
                 let session = client.import(&read_file_or_stdin(&file, MAX_IMPORT_MIB)?).await?;
                 if format.json { screen::print_json(&session) } else { screen::print(session.id) }
             }
-            Action::Delete { ids } => {
-                // All are looked up first, so that a slip in one deletes none.
-                let sessions = futures_util::future::try_join_all(ids.iter().map(|id| client.session(id))).await?;
-                for session in sessions {
-                    client.delete_session(&session.id).await?;
-                    screen::note(format_args!("deleted {} {}", session.id, session.title.unwrap_or_default()));
-                }
-                Ok(())
-            }
+            Action::Delete { ids, yes } => delete(client, &ids, yes).await,
         }
     }
 }
 
 async fn list(client: &Client, words: Option<String>, Filter { status, limit }: Filter, format: Format) -> Result<()> {
+    let is_filtered = words.is_some() || status.is_some();
     let mut query = SessionQuery { q: words, status, ..SessionQuery::default() };
+    let sessions = fetch(client, &mut query, limit).await?;
+    if format.json {
+        screen::print_json(&sessions)?;
+    } else if sessions.is_empty() && is_filtered {
+        screen::note("no sessions match");
+    } else if sessions.is_empty() {
+        screen::note("no sessions yet; to start one, run `drover run \"TASK\"`");
+    } else {
+        let width = console::Term::stdout().size_checked().map(|(_, columns)| columns.into());
+        table::lines(&sessions, width).iter().try_for_each(screen::print)?;
+    }
+    if query.after.is_some() {
+        screen::note("there are more sessions; to see them, raise --limit");
+    }
+    Ok(())
+}
+
+/// Up to `limit` of the sessions that a query selects. If there are more, its `after` is left at the next page.
+async fn fetch(client: &Client, query: &mut SessionQuery, limit: u32) -> Result<Vec<Session>> {
     let mut sessions = Vec::new();
     while sessions.len() < limit as usize && (sessions.is_empty() || query.after.is_some()) {
         query.limit = Some(limit - sessions.len() as u32);
-        let page = client.sessions(&query).await?;
+        let page = client.sessions(query).await?;
         query.after = page.next;
         if page.items.is_empty() {
             break;
         }
         sessions.extend(page.items);
     }
-    let changes = if format.json { HashMap::new() } else { changes_of(client, &sessions).await? };
-    format.print_list(&sessions, "no sessions", ["id", "status", "changed", "folder", "title"], |session| {
-        let title = [&session.title, &session.snippet].into_iter().flatten().cloned().collect::<Vec<_>>().join(": ");
-        let title = match &session.parent_id {
-            Some(parent) => format!("{title} (child of {})", short_id(parent.as_str())),
-            None => title,
-        };
-        let (path, mark) = session.worktree.as_ref().map_or((&session.cwd, ""), |tree| (&tree.origin, " (worktree)"));
-        let folder = format!("{}{mark}", path.rsplit('/').next().unwrap_or_default());
-        let status = status_text(session, changes.get(&session.id));
-        [short_id(session.id.as_str()), status, ago(session.updated_at), folder, title]
-    })?;
-    if query.after.is_some() {
-        screen::note("there are more; raise --limit");
+    Ok(sessions)
+}
+
+/// Deletes sessions, and names the descendants that go with each. At a terminal it first asks about those.
+async fn delete(client: &Client, ids: &[SessionId], is_agreed: bool) -> Result<()> {
+    // All are looked up first, so that a slip in one deletes none.
+    let named = futures_util::future::try_join_all(ids.iter().map(|id| client.session(id))).await?;
+    let is_named = |id: &SessionId| named.iter().any(|session| session.id == *id);
+    let mut trees: Vec<(&Session, Vec<Session>)> = Vec::new();
+    for session in &named {
+        let is_repeated = trees.iter().any(|(known, _)| known.id == session.id);
+        if !is_repeated && !session.ancestors.iter().any(|ancestor| is_named(&ancestor.id)) {
+            let mut query = SessionQuery { ancestor_id: Some(session.id.to_string()), ..SessionQuery::default() };
+            trees.push((session, fetch(client, &mut query, u32::MAX).await?));
+        }
+    }
+
+    let describe = |session: &Session| format!("{} {}", session.id, session.title.as_deref().unwrap_or_default());
+    let unnamed: Vec<_> = trees.iter().flat_map(|(_, below)| below).filter(|child| !is_named(&child.id)).collect();
+    if !unnamed.is_empty() && !is_agreed && io::stdin().is_terminal() {
+        screen::note("A session's children are deleted with it:");
+        for child in unnamed {
+            screen::note(format_args!("  {}", describe(child)));
+        }
+        confirm("Delete them too?", is_agreed).await?;
+    }
+    for (session, descendants) in trees {
+        client.delete_session(&session.id).await?;
+        screen::note(format_args!("deleted {}", describe(session)));
+        for child in &descendants {
+            screen::note(format_args!("deleted its child {}", describe(child)));
+        }
     }
     Ok(())
-}
-
-/// The changes of these sessions. A session that has never had a worktree has no entry.
-async fn changes_of(client: &Client, sessions: &[Session]) -> Result<HashMap<SessionId, WorktreeChange>> {
-    let mut changes = HashMap::new();
-    let Some(oldest) = sessions.iter().map(|session| session.created_at).min() else { return Ok(changes) };
-    let mut query = ChangeQuery { refresh: Some(false), ..ChangeQuery::default() };
-    loop {
-        let page = client.changes(&query).await?;
-        // The latest come first, and none can have changed before its session was made.
-        let is_past_them = page.items.last().is_none_or(|change| change.updated_at < oldest);
-        changes.extend(page.items.into_iter().map(|change| (change.session_id.clone(), change)));
-        query.after = page.next;
-        if is_past_them || query.after.is_none() {
-            return Ok(changes);
-        }
-    }
-}
-
-/// A session's status. For an idle one that has a `change`, how that stands says more.
-fn status_text(session: &Session, change: Option<&WorktreeChange>) -> String {
-    match (session.status, session.outcome) {
-        _ if session.error.is_some() => "set aside".to_owned(),
-        (Status::Idle, _) if let Some(change) = change => {
-            let needs = if change.attention.is_some() { ", needs you" } else { "" };
-            format!("{}{needs}", change.status.label())
-        }
-        (Status::Idle, Some(TurnOutcome::Failed)) => "idle, failed".to_owned(),
-        (Status::Idle, Some(TurnOutcome::Interrupted)) => "idle, interrupted".to_owned(),
-        (status, _) => status.to_string(),
-    }
 }
 
 /// What the session's turn waits for, if it waits and the server's records say why.
@@ -237,15 +245,17 @@ async fn show(client: &Client, session: &Session, format: Format) -> Result<()> 
         return screen::print_json(session);
     }
     let used = session.usage;
-    let change = changes_of(client, std::slice::from_ref(session)).await?.remove(&session.id);
     let facts = [
         ("id", Some(session.id.to_string())),
         ("title", session.title.clone()),
-        ("status", Some(status_text(session, change.as_ref()))),
+        ("state", Some(session.state.label())),
+        ("detail", Some(session.detail.clone()).filter(|detail| !detail.is_empty() && session.error.is_none())),
+        ("status", Some(session.status.to_string())),
         ("waits for", waiting_reason(client, session).await?),
         ("error", session.error.clone()),
         ("node", session.node.clone()),
         ("notice", session.notice.clone()),
+        ("project", Some(session.project.clone()).filter(|project| *project != session.cwd)),
         ("folder", Some(session.cwd.clone())),
         ("env", Some(session.environment.clone())),
         ("branch", session.worktree.as_ref().map(|worktree| format!("{}, from {}", worktree.branch, worktree.origin))),

@@ -170,7 +170,7 @@ async fn a_run_ends_in_the_address_of_its_pull_request_which_is_told_once() {
     forge.people.close(number).await;
     drover.event(&later, "worktree.closed", 1).await;
     drover.cli(&["changes"]).await.exits(0).prints("is not in any pull request").says("`drover discard ID`");
-    drover.cli(&["sessions"]).await.exits(0).prints("discarded, needs you");
+    drover.cli(&["sessions"]).await.exits(0).prints(" needs you ");
     drover.cli(&["discard", &later]).await.exits(0).says("was removed from the inbox");
     assert!(!drover.cli(&["inbox"]).await.exits(0).stdout.contains(&later[..8]));
     assert_holds(&by_hand(&drover, "git branch"), "-kept");

@@ -61,7 +61,8 @@ async fn a_childs_approval_shows_its_ancestry_and_its_answer_comes_back_across_a
     drover.attempt("PATCH", &format!("/sessions/{top}"), json!({"mode": "read-only"})).await;
     drover.event(text(&asked["session_id"]), "session.updated", 1).await;
     assert_eq!(drover.get(&format!("/sessions/{}", text(&asked["session_id"]))).await["mode"], "read-only");
-    drover.cli(&["sessions", "delete", &top]).await.exits(0);
+    let bottom = text(&asked["session_id"]);
+    drover.cli(&["sessions", "delete", &top, bottom]).await.exits(0).says(&format!("deleted its child {bottom}"));
     assert_eq!(drover.get("/sessions").await["items"], json!([]));
 }
 

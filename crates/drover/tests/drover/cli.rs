@@ -65,7 +65,7 @@ async fn without_an_id_the_session_is_a_persons_latest_in_this_repository() {
     drover.model.on("MARK", [Reply::status(400, "{}")]);
     drover.model.on("TIMED", [say("ticked")]);
     drover.cli(&["run", "--title", "Mine", "MARK"]).await.exits(1);
-    drover.cli(&["sessions"]).await.exits(0).prints("idle, failed");
+    drover.cli(&["sessions"]).await.exits(0).prints(" failed ");
     drover.cli(&["schedule", "add", "TIMED"]).await.exits(2).says("--every");
     let schedule = drover.cli(&["schedule", "add", "--every", "1d", "TIMED"]).await.exits(0).stdout;
     drover.cli(&["schedule", "run", schedule.trim()]).await.exits(0);

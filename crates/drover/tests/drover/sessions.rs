@@ -191,3 +191,82 @@ async fn a_change_of_settings_holds_from_the_next_step() {
     assert_eq!([&last["model"], &last["reasoning_effort"]], ["other", "high"]);
     assert!(!drover.work.join("first").exists());
 }
+
+#[tokio::test]
+async fn the_list_says_what_each_session_does_or_how_it_ended_under_its_project() {
+    let drover = started().await;
+    drover.write("sub/file", "");
+    crate::machines::repository(&drover);
+    drover.model.on("DONE", [say("## All **done**\nMore")]);
+    drover.model.on("FAILS", [Reply::status(400, r#"{"error": {"message": "NO-GOOD"}}"#)]);
+    drover.model.on("MERGES", [shell("echo 1 > new"), say("made")]);
+    drover.model.on("RUNS", [shell(HOLD)]);
+    drover.model.on("ASKS", [call("ask", json!({"question": "Which one?"}))]);
+    drover.model.on("PARENT", [call("spawn", json!({"task": "ASKS"}))]);
+    let begin = async |mark: &str, mut settings: Value| {
+        settings["cwd"] = json!(drover.work.join("sub"));
+        settings["title"] = json!(mark);
+        let id = text(&drover.post("/sessions", settings).await["id"]).to_owned();
+        drover.message(&id, mark).await;
+        id
+    };
+    let reaches = async |id: &str, state: &str, detail: &str| {
+        eventually(&format!("{state}: {detail}"), async || {
+            let session = drover.get(&format!("/sessions/{id}")).await;
+            (session["state"] == state && text(&session["detail"]).contains(detail)).then_some(())
+        })
+        .await;
+    };
+    reaches(&begin("DONE", json!({})).await, "done", "All done").await;
+    reaches(&begin("FAILS", json!({})).await, "failed", "NO-GOOD").await;
+    let merged = begin("MERGES", json!({"worktree": true})).await;
+    reaches(&merged, "ready", "1 file, +1 -0").await;
+    drover.cli(&["merge", &merged]).await.exits(0);
+    reaches(&merged, "merged", "1 file, +1 -0").await;
+    let running = begin("RUNS", json!({})).await;
+    reaches(&running, "running", "shell: ").await;
+    let parent = begin("PARENT", json!({})).await;
+    reaches(text(&drover.pending().await["session_id"]), "needs_you", "Which one?").await;
+    reaches(&parent, "waiting", "Waiting for its child: ASKS").await;
+
+    let listed = drover.cli(&["sessions"]).await.exits(0).stdout;
+    let headings: Vec<_> = listed.lines().filter(|line| !line.starts_with(' ')).collect();
+    assert_eq!(headings, [drover.work.to_str().unwrap()]);
+    for (state, title) in [("done", "DONE"), ("failed", "FAILS"), ("merged", "MERGES"), ("needs you", "└ ASKS")] {
+        assert!(listed.lines().any(|line| line.contains(state) && line.contains(title)), "{listed}");
+    }
+
+    // A turn after the merge is the latest news.
+    drover.message(&merged, "FAILS").await;
+    reaches(&merged, "failed", "NO-GOOD").await;
+    drover.cli(&["sessions", "interrupt", &running]).await.exits(0);
+    reaches(&running, "interrupted", "").await;
+    drover.cli(&["rewind", &running, "--yes"]).await.exits(0);
+    reaches(&running, "undone", "").await;
+
+    let mut terminal = drover_testkit::Process::in_terminal(drover.command(&["sessions", "delete", &parent]));
+    terminal.shows("ASKS").await;
+    terminal.shows("Delete them too? y or n:").await;
+    terminal.send("n\n");
+    terminal.finish().await.exits(1);
+    reaches(&parent, "waiting", "ASKS").await;
+}
+
+#[tokio::test]
+async fn odd_file_names_are_whole_in_a_diff() {
+    let drover = started().await;
+    crate::machines::repository(&drover);
+    let script = r#"mkdir 'a b'; echo x | tee 'a b/c.txt' café.txt 'say "hi".txt' "$(printf 'two\nlines')""#;
+    drover.model.on("MARK", [shell(script), say("made"), shell(script), say("made")]);
+    for flags in [&["--worktree"][..], &[]] {
+        drover.cli(&[&["run", "MARK"], flags].concat()).await.exits(0);
+        for shape in ["--names", "--stat"] {
+            let listed = drover.cli(&["diff", shape]).await.exits(0).stdout;
+            for name in [" a b/c.txt", " café.txt", " say \"hi\".txt", " two\\nlines"] {
+                assert_holds(&listed, name);
+            }
+        }
+        let one = drover.cli(&["diff", "--", "café.txt"]).await.exits(0).stdout;
+        assert!(one.contains("+++ b/café.txt\n") && one.matches("diff --git").count() == 1, "{one}");
+    }
+}

@@ -10,6 +10,7 @@ mod hooks;
 mod hosts;
 mod logs;
 mod outages;
+mod overview;
 mod repeats;
 mod run_limits;
 

@@ -56,6 +56,7 @@ on_both!(
     a_change_is_listed_by_when_it_last_differed_and_goes_with_its_session,
     a_change_that_is_set_aside_leaves_its_queue_until_its_session_commits_again,
     a_restored_backup_tells_each_change_that_would_go_on_by_itself,
+    a_session_of_an_earlier_release_gets_a_state_and_a_project,
     upkeep_leaves_a_session_its_place_in_the_list
 );
 
@@ -86,6 +87,29 @@ async fn of_writers_with_one_view_one_wins_and_the_others_leave_nothing_and_harm
     let feed = store.feed(0, 1000).await.unwrap().items;
     assert_eq!(feed.iter().map(|event| event.seq).collect::<Vec<_>>(), Vec::from_iter(1..=100));
     assert_eq!(*store.watch_feed_head().borrow(), 100);
+}
+
+async fn a_session_of_an_earlier_release_gets_a_state_and_a_project(store: Store) {
+    use drover_protocol::{Ancestor, ChangeStatus, TurnOutcome, WorktreeChange};
+    let mut failed = commit("failed", Fence::default(), &["a"]);
+    failed.session.outcome = Some(TurnOutcome::Failed);
+    let mut merged = commit("merged", Fence::default(), &["a"]);
+    merged.change =
+        Some(WorktreeChange { session_id: "merged".into(), status: ChangeStatus::Merged, ..Default::default() });
+    let mut broken = commit("broken", Fence::default(), &["a"]);
+    broken.session.ancestors.push(Ancestor { id: "failed".into(), title: None, budget: None });
+    for old in [failed, merged, broken] {
+        store.commit(old).await.unwrap();
+    }
+    store.quarantine(&"broken".into(), "bad log".into()).await.unwrap();
+
+    let list = async |query| {
+        let sessions = store.sessions(query, 10).await.unwrap().items;
+        sessions.iter().map(|it| format!("{} in {}", it.state.label(), it.project)).collect::<Vec<_>>()
+    };
+    assert_eq!(list(SessionQuery::default()).await, ["set aside in /", "merged in /", "failed in /"]);
+    let below = SessionQuery { ancestor_id: Some("failed".into()), ..SessionQuery::default() };
+    assert_eq!(list(below).await, ["set aside in /"]);
 }
 
 async fn a_stale_epoch_is_refused_with_all_that_came_with_it(store: Store) {
