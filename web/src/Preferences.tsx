@@ -2,9 +2,11 @@ import { post, storeProof } from "./api/client";
 import type { Me } from "./api/types";
 import { DevicePush } from "./notifications/DevicePush";
 import { forgetPush } from "./notifications/push";
+import { forgetImages } from "./sessions/draftImages";
 import { Store, useStore } from "./store";
 import { Action } from "./ui/Action";
 import { Dialog } from "./ui/Dialog";
+import { forgetDrafts } from "./ui/drafts";
 import { Select } from "./ui/Form";
 import { Section } from "./ui/Page";
 
@@ -37,6 +39,8 @@ const SHORTCUTS = {
 
 async function signOut() {
   await post("/sign-out");
+  forgetDrafts();
+  await forgetImages();
   storeProof(null);
   await forgetPush();
 }

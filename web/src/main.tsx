@@ -1,5 +1,6 @@
 import { render } from "preact";
 import { App } from "./App";
+import { watchDrafts } from "./ui/drafts";
 import { ignoreRepeatedInput } from "./ui/repeats";
 import "./styles/base.css";
 import "./styles/layout.css";
@@ -8,4 +9,5 @@ import "./styles/session.css";
 import "./styles/review.css";
 
 ignoreRepeatedInput();
+watchDrafts();
 render(<App />, document.body);

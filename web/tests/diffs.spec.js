@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "@playwright/test";
 import { findLine, parseComments, placeOf, toMessage } from "../src/changes/comments.ts";
 import { countOpen, pairUp, reviewFiles } from "../src/changes/files.ts";
-import { checksInBrief, placeInQueue, sessionState } from "../src/changes/state.ts";
+import { checksInBrief, placeInQueue } from "../src/changes/state.ts";
 import { webAddress } from "../src/format.ts";
 import { Transcript } from "../src/sessions/transcript.ts";
 import { parsePatch } from "../src/ui/patch.ts";
@@ -93,11 +93,6 @@ test("damaged storage gives the comments that are whole", () => {
 });
 
 test("a change's state is put in words", () => {
-  const idle = { status: "idle" };
-  expect(sessionState(idle, { status: "in_review", files: 1 })).toBe("in review");
-  expect(sessionState(idle, { status: "in_review", files: 1, attention: {} })).toBe("needs you");
-  expect(sessionState(idle, { status: "ready", files: 0 })).toBe("idle");
-  expect(sessionState({ status: "waiting" }, { status: "working" })).toBe("waiting");
   expect(checksInBrief({ checks: [{ passed: true }, { passed: true, stale: true }] })).toBe("checks stale");
 
   const queued = (session_id, stage, second, queue = "main") => ({

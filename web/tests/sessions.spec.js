@@ -1,8 +1,7 @@
 import { Buffer } from "node:buffer";
 import { execSync } from "node:child_process";
-import { button, call, expect, expectAccessible, field, test } from "./support/fixtures.js";
+import { button, call, expect, expectAccessible, field, PIXEL, test } from "./support/fixtures.js";
 
-const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 const NEVER = new Promise(() => undefined);
 
 test.describe("with no provider", () => {
@@ -111,7 +110,7 @@ test("text streams, a message steers, and the turn can be interrupted", async ({
   await field(page, "Message").fill("Be quick");
   await page.keyboard.press("Enter");
   await button(page, "Take back").click();
-  await expect(page.getByText("Be quick")).toBeHidden();
+  await expect(page.locator(".unread")).toBeHidden();
   await button(page, "Interrupt").click();
   await expect(page.getByText("Turn 1 interrupted")).toBeVisible();
 });
@@ -160,7 +159,7 @@ test("the list nests a child and searches, and a session is handed to another mo
   await open("/sessions");
   await server.run("Survey");
   await expect(page.locator(".children")).toContainText("Count the files");
-  await expect(page.locator(".session-row .status")).toHaveText(["idle", "idle"]);
+  await expect(page.locator(".session-row .status")).toHaveText(["done", "done"]);
   await field(page, "Search sessions").fill("zebras");
   await expect(page.locator(".session-row")).toHaveCount(1);
 

@@ -39,7 +39,10 @@ export async function request(path: string, init: RequestInit = {}): Promise<Res
   if (response.status === 401 && path !== "/sign-in" && sent === proof.value) proof.set(null);
   const wait = response.headers.get("Retry-After");
   if (response.status === 429 && path === "/sign-in" && wait) {
-    throw new Problem(429, `Too many wrong tries. Try again in ${plural(Number(wait), "second")}.`);
+    throw new Problem(
+      429,
+      `Too many wrong tries. Try again in ${plural(Number(wait), "second")}, or use a link from drover open.`,
+    );
   }
   throw new Problem(response.status, detail ?? `The server answered with status ${response.status}.`);
 }
@@ -67,4 +70,11 @@ export async function send<T = unknown>(method: string, path: string, body?: unk
 }
 
 export const post = <T = unknown>(path: string, body?: unknown) => send<T>("POST", path, body);
+
+/** A POST that takes effect once, however often it is sent with this key. */
+export function postOnce(path: string, body: unknown, key: string) {
+  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
+  return request(path, { method: "POST", headers, body: JSON.stringify(body) });
+}
+
 export const remove = (path: string) => send("DELETE", path);

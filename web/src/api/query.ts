@@ -1,15 +1,29 @@
 import { useEffect, useState } from "preact/hooks";
 import { messageOf } from "../format";
-import { get, getAll } from "./client";
+import { get, getAll, Problem } from "./client";
 import { changes } from "./feed";
 import type { Page } from "./types";
 
 const POLL_MS = 3000;
 
-export type Query<T> = { data?: T; error?: string };
+/** After an error, `data` is what was last fetched. With `isMissing` there is none, since the thing does not exist. */
+export type Query<T> = { data?: T; error?: string; isMissing?: boolean };
 
 /** The kinds of event that change how a session stands. */
-export const SESSION_EVENTS = ["session", "turn", "title", "interaction", "worktree", "child", "host", "event"];
+export const SESSION_EVENTS = [
+  "session",
+  "turn",
+  "title",
+  "interaction",
+  "worktree",
+  "child",
+  "host",
+  "event",
+  "change",
+  "merge",
+  "rewind",
+  "files",
+];
 
 /** Fetches a path, and again after any action, any reconnection and each event of the given kinds. */
 export function useQuery<T>(path: string | null, kinds: string[] = [], load: typeof get<T> = get): Query<T> {
@@ -27,8 +41,11 @@ export function useQuery<T>(path: string | null, kinds: string[] = [], load: typ
       while (isStale && !gone.signal.aborted) {
         isStale = false;
         const result = await load(path, gone.signal).then(
-          (data) => ({ data, error: undefined }),
-          (error: unknown) => ({ error: messageOf(error) }),
+          (data): Query<T> => ({ data, error: undefined, isMissing: false }),
+          (error: unknown): Query<T> => ({
+            error: messageOf(error),
+            ...(error instanceof Problem && error.status === 404 && { data: undefined, isMissing: true }),
+          }),
         );
         if (!gone.signal.aborted) setState((old) => ({ ...(old.path === path && old), ...result, path }));
       }
@@ -53,9 +70,10 @@ export function useList<T>(path: string | null, kinds: string[] = []): Query<T[]
 }
 
 /** For what changes with no event: has the queries that name this kind fetched every few seconds. */
-export function usePolling(kind: string) {
+export function usePolling(kind: string, { isOn = true, everyMs = POLL_MS } = {}) {
   useEffect(() => {
-    const timer = setInterval(() => document.hidden || changes.set(new Set([kind])), POLL_MS);
+    if (!isOn) return;
+    const timer = setInterval(() => document.hidden || changes.set(new Set([kind])), everyMs);
     return () => clearInterval(timer);
-  }, []);
+  }, [isOn, everyMs]);
 }

@@ -73,6 +73,7 @@ export interface components {
             kind: string;
             model?: string | null;
             name: string;
+            signed_in?: boolean | null;
             version?: string | null;
         };
         AgentAsked: {
@@ -102,6 +103,7 @@ export interface components {
         };
         Allowance: {
             from: components["schemas"]["TurnCounters"];
+            run_budget?: components["schemas"]["RunBudget"] | null;
             session_id: components["schemas"]["SessionId"];
             turn: number;
         };
@@ -282,6 +284,7 @@ export interface components {
             requested_action?: components["schemas"]["RequestedAction"] | null;
         };
         Channel: {
+            address?: string | null;
             error?: string | null;
             kind: string;
             name: string;
@@ -312,10 +315,13 @@ export interface components {
         };
         ChildAnswered: {
             answered_providers?: string[];
+            denied?: components["schemas"]["Denial"][];
             id: components["schemas"]["SessionId"];
             message_id: components["schemas"]["MessageId"];
             outcome: components["schemas"]["TurnOutcome"];
+            reached_limit?: string | null;
             repeat?: boolean;
+            steps?: number;
             text: string;
             unmetered_tokens?: number;
             usage: components["schemas"]["Usage"];
@@ -394,6 +400,11 @@ export interface components {
             text: string;
         };
         DeltaKind: "text" | "reasoning" | "output" | "notice" | "unknown";
+        Denial: {
+            action: string;
+            reason: string;
+            rules?: components["schemas"]["Rule"][];
+        };
         Device: {
             created_at: components["schemas"]["Timestamp"];
             id: components["schemas"]["DeviceId"];
@@ -402,6 +413,10 @@ export interface components {
             seen_at: components["schemas"]["Timestamp"];
         };
         DeviceId: string;
+        DevicePatch: {
+            name?: string | null;
+            role?: components["schemas"]["DeviceRole"] | null;
+        };
         DeviceRole: "viewer" | "approver" | "owner";
         Diff: {
             can_force?: boolean;
@@ -413,6 +428,12 @@ export interface components {
             warnings: string[];
         };
         Effort: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
+        EntryPatch: {
+            entry?: Record<string, never>;
+            secrets?: {
+                [key: string]: components["schemas"]["Hidden"];
+            };
+        };
         Environment: {
             address: string;
             error?: string | null;
@@ -961,6 +982,7 @@ export interface components {
         };
         McpServer: {
             error?: string | null;
+            logged_in?: boolean;
             name: string;
             needs_login: boolean;
             source: string;
@@ -1035,6 +1057,11 @@ export interface components {
             max_output_tokens?: number | null;
             price?: components["schemas"]["Price"] | null;
         };
+        ModelPrice: {
+            is_custom: boolean;
+            model: string;
+            price?: components["schemas"]["Price"] | null;
+        };
         ModelsUpdate: {
             url: string;
         };
@@ -1083,6 +1110,7 @@ export interface components {
             } | null;
             env_inherited?: boolean;
             images?: components["schemas"]["Image"][];
+            limits?: components["schemas"]["RunLimits"] | null;
             output_schema?: unknown;
             queue?: boolean;
             review?: components["schemas"]["Reviewer"] | null;
@@ -1209,12 +1237,14 @@ export interface components {
                 kind: string;
                 model?: string | null;
                 name: string;
+                signed_in?: boolean | null;
                 version?: string | null;
             }[];
             next?: string | null;
         };
         Page_Channel: {
             items: {
+                address?: string | null;
                 error?: string | null;
                 kind: string;
                 name: string;
@@ -1332,11 +1362,20 @@ export interface components {
         Page_McpServer: {
             items: {
                 error?: string | null;
+                logged_in?: boolean;
                 name: string;
                 needs_login: boolean;
                 source: string;
                 status: components["schemas"]["Health"];
                 tools: string[];
+            }[];
+            next?: string | null;
+        };
+        Page_ModelPrice: {
+            items: {
+                is_custom: boolean;
+                model: string;
+                price?: components["schemas"]["Price"] | null;
             }[];
             next?: string | null;
         };
@@ -1393,6 +1432,16 @@ export interface components {
             }[];
             next?: string | null;
         };
+        Page_ProviderInfo: {
+            items: {
+                api?: string | null;
+                base_url?: string | null;
+                error?: string | null;
+                key_sources: string[];
+                name: string;
+            }[];
+            next?: string | null;
+        };
         Page_Schedule: {
             items: {
                 created_at: components["schemas"]["Timestamp"];
@@ -1435,6 +1484,7 @@ export interface components {
                 ancestors?: components["schemas"]["Ancestor"][];
                 created_at: components["schemas"]["Timestamp"];
                 cwd: string;
+                detail: string;
                 effort?: components["schemas"]["Effort"] | null;
                 environment: string;
                 error?: string | null;
@@ -1448,9 +1498,11 @@ export interface components {
                 outcome?: components["schemas"]["TurnOutcome"] | null;
                 parent_id?: components["schemas"]["SessionId"] | null;
                 pinned?: boolean;
+                project: string;
                 rewound?: boolean;
                 schedule_id?: components["schemas"]["SessionId"] | null;
                 snippet?: string | null;
+                state: components["schemas"]["SessionState"];
                 status: components["schemas"]["Status"];
                 title?: string | null;
                 turn_after: number;
@@ -1461,12 +1513,29 @@ export interface components {
             }[];
             next?: string | null;
         };
+        Page_SettingsEntry: {
+            items: {
+                address?: string | null;
+                entry?: Record<string, never> | null;
+                error?: string | null;
+                name: string;
+            }[];
+            next?: string | null;
+        };
         Page_SlashCommand: {
             items: {
                 arguments: string;
                 description: string;
                 name: string;
                 source: string;
+            }[];
+            next?: string | null;
+        };
+        Page_UnusedPairingCode: {
+            items: {
+                expires_at: components["schemas"]["Timestamp"];
+                id: string;
+                role: components["schemas"]["DeviceRole"];
             }[];
             next?: string | null;
         };
@@ -1516,6 +1585,7 @@ export interface components {
         PairingCode: {
             code: components["schemas"]["Hidden"];
             expires_at: components["schemas"]["Timestamp"];
+            id?: string;
             link: components["schemas"]["Hidden"];
             role: components["schemas"]["DeviceRole"];
         };
@@ -1622,12 +1692,32 @@ export interface components {
             trusted: boolean;
             warnings?: string[];
         };
+        ProviderInfo: {
+            api?: string | null;
+            base_url?: string | null;
+            error?: string | null;
+            key_sources: string[];
+            name: string;
+        };
+        ProviderPatch: {
+            entry?: Record<string, never>;
+            key?: components["schemas"]["Hidden"] | null;
+        };
+        ProviderRemoval: {
+            effects: string[];
+            removes_default_model: boolean;
+        };
         ProviderStatus: {
             api: string;
             base_url: string;
             error?: string | null;
             missing_keys: string[];
             name: string;
+        };
+        ProviderTest: {
+            error?: string | null;
+            models: string[];
+            untested?: string | null;
         };
         PullRequest: {
             commit: string;
@@ -1699,6 +1789,7 @@ export interface components {
             diff?: string | null;
             dismissible: boolean;
             kind: components["schemas"]["InteractionKind"];
+            markdown?: boolean;
             response_schema?: unknown;
             rules?: components["schemas"]["Rule"][];
             title: string;
@@ -1799,6 +1890,16 @@ export interface components {
             subject: components["schemas"]["Subject"];
             verdict: components["schemas"]["Verdict"];
         };
+        RunBudget: {
+            from: components["schemas"]["TurnCounters"];
+            limit: components["schemas"]["Budget"];
+        };
+        RunLimits: {
+            budget?: components["schemas"]["Budget"];
+            deny_asks?: boolean;
+            max_steps?: number | null;
+            rules?: components["schemas"]["Rule"][];
+        };
         RunStatus: "pending" | "running" | "completed" | "failed" | "interrupted" | "skipped";
         RunStep: {
             id: string;
@@ -1806,6 +1907,11 @@ export interface components {
             needs: string[];
             result: unknown;
             status: components["schemas"]["RunStatus"];
+        };
+        RunUsage: {
+            from?: components["schemas"]["TurnCounters"] | null;
+            steps?: number;
+            tokens?: number;
         };
         Schedule: {
             created_at: components["schemas"]["Timestamp"];
@@ -1857,6 +1963,7 @@ export interface components {
             public_key: string;
         };
         ServerStatus: {
+            agent?: string | null;
             home: string;
             missing_keys: string[];
             mode: components["schemas"]["Mode"];
@@ -1884,6 +1991,7 @@ export interface components {
             ancestors?: components["schemas"]["Ancestor"][];
             created_at: components["schemas"]["Timestamp"];
             cwd: string;
+            detail: string;
             effort?: components["schemas"]["Effort"] | null;
             environment: string;
             error?: string | null;
@@ -1897,9 +2005,11 @@ export interface components {
             outcome?: components["schemas"]["TurnOutcome"] | null;
             parent_id?: components["schemas"]["SessionId"] | null;
             pinned?: boolean;
+            project: string;
             rewound?: boolean;
             schedule_id?: components["schemas"]["SessionId"] | null;
             snippet?: string | null;
+            state: components["schemas"]["SessionState"];
             status: components["schemas"]["Status"];
             title?: string | null;
             turn_after: number;
@@ -1920,6 +2030,7 @@ export interface components {
             lineage?: components["schemas"]["Lineage"];
             mode: components["schemas"]["Mode"];
             model?: string | null;
+            project?: string | null;
             roots?: components["schemas"]["Folder"][];
             schedule?: components["schemas"]["NewSchedule"] | null;
             tools?: components["schemas"]["Declaration"][];
@@ -1954,6 +2065,7 @@ export interface components {
                 [key: string]: unknown;
             };
         };
+        SessionState: "new" | "running" | "needs_you" | "waiting" | "done" | "failed" | "interrupted" | "undone" | "ready" | "merging" | "in_review" | "merged" | "discarded" | "set_aside";
         SessionUpdated: {
             add_dirs?: string[] | null;
             agent?: string | null;
@@ -1964,6 +2076,12 @@ export interface components {
             mode?: components["schemas"]["Mode"] | null;
             model?: string | null;
             roots?: components["schemas"]["Folder"][] | null;
+        };
+        SettingsEntry: {
+            address?: string | null;
+            entry?: Record<string, never> | null;
+            error?: string | null;
+            name: string;
         };
         ShownRoot: {
             root: components["schemas"]["Folder"];
@@ -2131,9 +2249,11 @@ export interface components {
         TurnCounters: {
             children?: number;
             micro_usd?: number;
+            tokens?: number;
             unpriced_tokens?: number;
         };
         TurnFinished: {
+            denied?: components["schemas"]["Denial"][];
             duration_ms: number;
             only_runs?: components["schemas"]["WorktreeCommand"] | null;
             outcome: components["schemas"]["TurnOutcome"];
@@ -2144,6 +2264,7 @@ export interface components {
         TurnHeld: {
             allowance: components["schemas"]["Allowance"];
             call_id?: components["schemas"]["CallId"] | null;
+            ends_run?: boolean;
             next: components["schemas"]["TurnCounters"];
             reason: string;
             session_id: components["schemas"]["SessionId"];
@@ -2153,9 +2274,11 @@ export interface components {
             answered_providers?: string[];
             ceiling?: components["schemas"]["Mode"] | null;
             deadline?: components["schemas"]["Timestamp"] | null;
+            limits?: components["schemas"]["RunLimits"] | null;
             review?: components["schemas"]["Reviewer"] | null;
             rounds?: number | null;
             screen?: components["schemas"]["Reviewer"] | null;
+            used?: components["schemas"]["RunUsage"];
             verify?: string | null;
         };
         TurnOutcome: "completed" | "interrupted" | "failed";
@@ -2192,6 +2315,11 @@ export interface components {
         UnknownEvent: {
             data: unknown;
             type: string;
+        };
+        UnusedPairingCode: {
+            expires_at: components["schemas"]["Timestamp"];
+            id: string;
+            role: components["schemas"]["DeviceRole"];
         };
         Update: {
             data: components["schemas"]["Delta"];

@@ -20,7 +20,7 @@ export function AskForMore({ change, onDone }: { change: Change; onDone: () => v
     onDone();
   }
   return (
-    <Form submit="Send" onSubmit={send}>
+    <Form submit="Send" draft={`more.${change.session_id}`} onSubmit={send}>
       {written.map((comment) => (
         <div key={comment.id} class="sent-comment">
           <p class="muted small">

@@ -77,7 +77,7 @@ function Publish({ change, onDone }: { change: Change; onDone: () => void }) {
       {attention && <Notice tone="warn">{attention.text}</Notice>}
       <p>
         Drover commits the work, and pushes <code>{branch}</code> to the forge. It then follows the pull request: the
-        agent answers reviews and mends failed checks.
+        agent answers reviews and fixes failed checks.
       </p>
       {attention?.kind === "refused" && (
         <Check key={attention.text} name="force" label="Publish in spite of a surprise, such as a huge file" />

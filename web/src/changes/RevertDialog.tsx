@@ -1,6 +1,6 @@
 import { post, Problem } from "../api/client";
 import type { Schemas } from "../api/types";
-import { say } from "../ui/Action";
+import { say, warn } from "../ui/Action";
 import { revealName } from "../ui/Code";
 import { Dialog } from "../ui/Dialog";
 import { Form } from "../ui/Form";
@@ -16,7 +16,7 @@ export function RevertDialog({ session, revert, onClose }: Props) {
     } catch (error) {
       // Asking again with the same tree cannot help. The form has the diff fetched again.
       if (!(error instanceof Problem && error.status === 409)) throw error;
-      say(`Nothing was reverted: ${error.message}`);
+      warn(`Nothing was reverted: ${error.message}`);
     }
     onClose();
   }

@@ -1,4 +1,3 @@
-import { useEffect } from "preact/hooks";
 import { useIsOwner } from "../access/role";
 import type { Schemas } from "../api/types";
 import { plural } from "../format";
@@ -8,6 +7,7 @@ import { AskForMore } from "./AskForMore";
 import { ChangeActions } from "./ChangeActions";
 import { TaskAndAnswer } from "./ChangeCard";
 import { ChangeFacts, Concerns } from "./ChangeFacts";
+import { CommentBox } from "./CommentBox";
 import { isWritten } from "./comments";
 import { Proof } from "./Proof";
 import { useLookAgain } from "./queries";
@@ -17,14 +17,11 @@ import { useComments } from "./useComments";
 
 /** A change's page: what can be done with it, its diff, and its proof beside that. */
 export function Review({ change }: { change: Schemas["ChangeDetail"] }) {
-  const { comments, remove } = useComments(change.session_id);
+  const { comments } = useComments(change.session_id);
   const written = comments.filter(isWritten).length;
   const hasEnded = !isOpen(change);
   const maySend = useIsOwner() && !hasEnded && written > 0;
   useLookAgain(`/changes/${change.session_id}`);
-  useEffect(() => {
-    if (hasEnded) remove(comments);
-  }, [hasEnded]);
   return (
     <>
       <section class="scroll" tabIndex={0} aria-label="Review">
@@ -42,9 +39,15 @@ export function Review({ change }: { change: Schemas["ChangeDetail"] }) {
           </div>
           <Proof change={change} />
           {hasEnded ? (
-            <Empty icon="check" title={`This change has been ${change.status}`}>
-              Its proof stays, but it has no diff any more.
-            </Empty>
+            <div class="files stack">
+              <Empty icon="check" title={`This change has been ${change.status}`}>
+                Its checks are still shown, but it has no diff any more.
+              </Empty>
+              {written > 0 && <h3>Comments that you did not send</h3>}
+              {comments.filter(isWritten).map(({ id }) => (
+                <CommentBox key={id} session={change.session_id} id={id} showsLine />
+              ))}
+            </div>
           ) : (
             <ReviewDiff change={change} />
           )}

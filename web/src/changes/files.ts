@@ -5,7 +5,6 @@ import { parsePatch, sizeOf, type FilePatch, type Line } from "../ui/patch";
 
 /** Git's header line that says no more than a file's heading does. Any other mode, such as a link's, is shown. */
 const PLAIN_HEADER = /^(new|deleted) file mode 100644$/;
-const BINARY = /^Binary files .* differ$/s;
 
 export type ReviewFile = FilePatch & ReturnType<typeof sizeOf> & { kind: Schemas["ChangeKind"] };
 
@@ -35,9 +34,7 @@ export function reviewFiles({ patch, changes }: Pick<Schemas["ChangeDiff"], "pat
 }
 
 function shownLines({ lines }: FilePatch) {
-  const shown = lines
-    .filter(({ kind, text }) => kind !== "note" || !PLAIN_HEADER.test(text))
-    .map((line) => (line.kind === "note" && BINARY.test(line.text) ? note("A binary file.") : line));
+  const shown = lines.filter(({ kind, text }) => kind !== "note" || !PLAIN_HEADER.test(text));
   return shown.length > 0 ? shown : [note("An empty file.")];
 }
 

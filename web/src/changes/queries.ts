@@ -3,7 +3,7 @@
 import { useEffect, useRef } from "preact/hooks";
 import { get } from "../api/client";
 import { useList, useQuery } from "../api/query";
-import type { Change, Page, Schemas, Session } from "../api/types";
+import type { Change, Schemas } from "../api/types";
 
 /** The kinds of event that change how a change stands. */
 export const CHANGE_EVENTS = ["change", "merge", "worktree", "turn", "title", "session"];
@@ -23,25 +23,6 @@ export function useLookAgain(path: string) {
     get(path, gone.signal).catch(() => undefined);
     return () => gone.abort();
   }, [path]);
-}
-
-/** The changes of these sessions, among others. No change is older than its session, so the paging can stop there. */
-export function useChangesOf(sessions: Session[]): Change[] {
-  const oldest = Math.min(...sessions.map(({ created_at }) => Date.parse(created_at)));
-  async function load(_key: string, signal?: AbortSignal) {
-    const path = "/changes?refresh=false";
-    let page = await get<Page<Change>>(path, signal);
-    const found = page.items;
-    while (page.next && Date.parse(found.at(-1)?.updated_at ?? "") >= oldest) {
-      page = await get<Page<Change>>(`${path}&after=${encodeURIComponent(page.next)}`, signal);
-      found.push(...page.items);
-    }
-    return found;
-  }
-  const { data } = useQuery(sessions.length > 0 ? `changes since ${oldest}` : null, CHANGE_EVENTS, load);
-  const latest = useRef<Change[]>([]);
-  latest.current = data ?? latest.current;
-  return latest.current;
 }
 
 /** A change's diff, fetched again when its files may have changed. With `isHeld`, the one on screen stays. */

@@ -1,6 +1,6 @@
 // How a change stands, in words.
 
-import type { Change, Schemas, Session } from "../api/types";
+import type { Change, Schemas } from "../api/types";
 
 export const isOpen = ({ status }: Change) => status !== "merged" && status !== "discarded";
 
@@ -14,13 +14,6 @@ export function stateOf(change: Change) {
   if (change.attention && change.status !== "failed") return "needs you";
   if (change.merge) return "merging";
   return change.status === "in_review" ? "in review" : change.status;
-}
-
-/** An idle session takes its change's state, unless there is no work to speak of yet. */
-export function sessionState({ status }: Session, change?: Change) {
-  if (status !== "idle" || !change) return status;
-  const isEmpty = change.files === 0 && change.status === "ready" && !change.attention;
-  return isEmpty ? status : stateOf(change);
 }
 
 type Verdict = Pick<Schemas["CheckResult"], "passed" | "stale"> & { pending?: boolean };
@@ -42,7 +35,7 @@ export function checksInBrief({ checks }: Change) {
 /** Where it stands in its merge queue, given all the open changes. */
 export function placeInQueue({ session_id, merge }: Change, open?: Change[]) {
   if (!merge) return undefined;
-  if (merge.stage === "mending") return `Back with the agent, to be mended (round ${merge.rounds})`;
+  if (merge.stage === "mending") return `Sent back to the agent to fix (round ${merge.rounds})`;
   if (merge.stage === "landing") return "Being brought up to date, checked and merged";
   if (!open) return "Waiting in the queue";
   const ahead = open.filter(({ session_id: other, merge: theirs }) => {

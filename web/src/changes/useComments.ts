@@ -1,5 +1,5 @@
 import { Store, useStore } from "../store";
-import { say } from "../ui/Action";
+import { warn } from "../ui/Action";
 import { parseComments, type Comment, type Place } from "./comments";
 
 const PREFIX = "drover.comments.";
@@ -25,7 +25,7 @@ export function useComments(session: string) {
       if (comments.length === 0) localStorage.removeItem(key);
       else localStorage.setItem(key, JSON.stringify(comments));
     } catch {
-      say("This browser's storage is full. Send your comments before you leave the page.");
+      warn("This browser's storage is full. Send your comments before you leave the page.");
     }
   }
 

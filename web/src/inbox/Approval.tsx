@@ -23,6 +23,8 @@ const SUBJECTS: Record<Schemas["Subject"], string> = {
 };
 
 type Props = {
+  /** The name under which a reason is kept while it is typed. */
+  draft: string;
   rules: Schemas["Rule"][];
   isWaiting: boolean;
   looksDisabled: boolean;
@@ -32,7 +34,7 @@ type Props = {
 };
 
 /** The ways to answer an approval. */
-export function Approval({ rules, isWaiting, looksDisabled, hasKeys, resolve, dismiss }: Props) {
+export function Approval({ draft, rules, isWaiting, looksDisabled, hasKeys, resolve, dismiss }: Props) {
   const [isDenying, setDenying] = useState(false);
   const denial = useRef<HTMLDivElement>(null);
   const allow = (scope?: Schemas["Scope"]) => resolve({ decision: "allow", scope });
@@ -45,6 +47,7 @@ export function Approval({ rules, isWaiting, looksDisabled, hasKeys, resolve, di
       <div ref={denial} onKeyDown={({ key }) => key === "Escape" && setDenying(false)}>
         <Form
           submit="Deny"
+          draft={draft}
           isDangerous
           looksDisabled={looksDisabled}
           onSubmit={({ reason }) => resolve({ decision: "deny", reason })}

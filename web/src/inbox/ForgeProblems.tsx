@@ -1,6 +1,6 @@
 import { useQuery, usePolling } from "../api/query";
 import type { Schemas } from "../api/types";
-import { Notice } from "../ui/Page";
+import { Notices } from "../ui/Notices";
 
 type Problems = { errors: string[]; notes: string[] };
 
@@ -16,16 +16,7 @@ export function ForgeProblems({ errors, notes }: Problems) {
   usePolling("watch");
   return (
     <section class="problems stack" tabIndex={0} aria-label="Problems with forges">
-      {errors.map((error) => (
-        <Notice key={error} tone="bad">
-          {error}
-        </Notice>
-      ))}
-      {notes.map((note) => (
-        <Notice key={note} tone="warn">
-          {note}
-        </Notice>
-      ))}
+      <Notices errors={errors} notes={notes} />
     </section>
   );
 }

@@ -121,7 +121,12 @@ function Queue({ items, selected }: { items: Item[]; selected?: string }) {
             ) : (
               <span class="muted small clip">{reveal(bodyInBrief(interaction)) || interaction.kind}</span>
             )}
-            {interaction?.session_title && <span class="muted small clip">{interaction.session_title}{interaction.ancestors?.length ? " (a child)" : ""}</span>}
+            {interaction?.session_title && (
+              <span class="muted small clip">
+                {interaction.session_title}
+                {interaction.ancestors?.length ? " (a child)" : ""}
+              </span>
+            )}
           </a>
         </li>
       ))}

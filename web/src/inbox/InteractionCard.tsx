@@ -4,15 +4,17 @@ import { useMayApprove } from "../access/role";
 import { post } from "../api/client";
 import { useQuery } from "../api/query";
 import type { Interaction, Schemas } from "../api/types";
-import { capitalise } from "../format";
+import { capitalise, titleOf } from "../format";
 import { Action, say } from "../ui/Action";
 import { Code, reveal } from "../ui/Code";
 import { Diff } from "../ui/Diff";
+import { KEEP_DRAFT, writeDraft } from "../ui/drafts";
 import { Form } from "../ui/Form";
 import { Markdown } from "../ui/Markdown";
 import { Notice, Time } from "../ui/Page";
 import { Approval } from "./Approval";
-import { readFields, SchemaFields, type Schema } from "./SchemaFields";
+import { bodyInBrief } from "./brief";
+import { readFields, SchemaFields, SchemaSummary, type Schema } from "./SchemaFields";
 import { useSettled } from "./settle";
 
 const OUTCOMES = { allow: "allowed", deny: "denied", dismiss: "dismissed", submit: "answered" };
@@ -22,6 +24,8 @@ const FIELDS = "input, textarea, select";
 type Props = {
   interaction: Interaction;
   isWaiting: boolean;
+  /** The session on whose page it is shown. */
+  shownIn?: string;
   hasKeys?: boolean;
   /** Whether a question's first field gets the focus. */
   takesFocus?: boolean;
@@ -35,9 +39,10 @@ type Props = {
 };
 
 export function InteractionCard(props: Props) {
-  const { interaction, isWaiting, hasKeys, takesFocus, place, onBegun, onAnswered, afterwards } = props;
+  const { interaction, isWaiting, shownIn, hasKeys, takesFocus, place, onBegun, onAnswered, afterwards } = props;
   const { id, kind, title, diff, expires_at, rules = [] } = interaction;
   const schema = (interaction.response_schema ?? {}) as Schema;
+  const draft = `answer.${id}`;
   const mayApprove = useMayApprove();
   const { isSettled, restart } = useSettled(place);
   const looksDisabled = !isWaiting || !isSettled;
@@ -52,27 +57,38 @@ export function InteractionCard(props: Props) {
   }, []);
 
   async function resolve(answer: Schemas["Resolution"]) {
-    if (!isWaiting) return;
-    if (!isSettled) return restart();
+    if (!isWaiting) return KEEP_DRAFT;
+    if (!isSettled) {
+      restart();
+      return KEEP_DRAFT;
+    }
     setSending(true);
     await post(`/interactions/${id}/resolution`, answer).finally(() => setSending(false));
+    writeDraft(draft, {});
     say(receipt(interaction, answer.decision));
     setOwnDecision(answer.decision);
     onAnswered?.();
   }
 
   function controls() {
-    if (!mayApprove) return isWaiting && <p class="muted">This device can only watch.</p>;
+    if (!mayApprove)
+      return (
+        isWaiting && (
+          <p class="muted">This device can only watch. To answer, use one that is paired as an approver or an owner.</p>
+        )
+      );
     const dismiss = interaction.dismissible && (
       <Action class="quiet" looksDisabled={looksDisabled} run={() => resolve({ decision: "dismiss" })}>
         Dismiss
       </Action>
     );
-    if (kind === "approval") return <Approval {...{ rules, isWaiting, looksDisabled, hasKeys, resolve, dismiss }} />;
+    if (kind === "approval")
+      return <Approval {...{ draft, rules, isWaiting, looksDisabled, hasKeys, resolve, dismiss }} />;
     return (
       <div onKeyDown={({ key, target }) => key === "Escape" && (target as HTMLElement).blur()}>
         <Form
           submit="Submit"
+          draft={draft}
           looksDisabled={looksDisabled}
           also={dismiss}
           onSubmit={async (values) => resolve({ decision: "submit", content: readFields(schema, values) })}
@@ -95,8 +111,10 @@ export function InteractionCard(props: Props) {
         <h2>{reveal(title)}</h2>
         <span class={`badge ${isWaiting ? "warn" : ""}`}>{kind}</span>
       </div>
+      {interaction.session_id !== shownIn && <AskingChild interaction={interaction} />}
       <Body interaction={interaction} />
       {diff && <Diff patch={diff} />}
+      {!(mayApprove && hasWaited) && <SchemaSummary schema={schema} />}
       {expires_at && isWaiting && (
         <p class="muted small">
           Expires <Time at={expires_at} />
@@ -110,8 +128,10 @@ export function InteractionCard(props: Props) {
 }
 
 /** One line that says which item got which answer. */
-function receipt({ title, body }: Interaction, decision: Schemas["Decision"]) {
-  const characters = [...reveal([title, body].filter(Boolean).join(" · ")).replace(/\s+/g, " ")];
+function receipt(interaction: Interaction, decision: Schemas["Decision"]) {
+  const characters = [
+    ...reveal([interaction.title, bodyInBrief(interaction)].filter(Boolean).join(" · ")).replace(/\s+/g, " "),
+  ];
   const more = characters.length > MAX_RECEIPT_CHARACTERS ? "…" : "";
   return `${capitalise(OUTCOMES[decision])}: ${characters.slice(0, MAX_RECEIPT_CHARACTERS).join("")}${more}`;
 }
@@ -128,10 +148,33 @@ function Outcome({ id }: { id: string }) {
   );
 }
 
-function Body({ interaction: { kind, title, body, diff } }: { interaction: Interaction }) {
+/** Says which child asks, if a child does. */
+function AskingChild({ interaction: { session_id, session_title, ancestors = [] } }: { interaction: Interaction }) {
+  const parent = ancestors.at(-1);
+  if (!parent) return null;
+  return (
+    <p class="small asker">
+      Asked by <a href={`#/sessions/${session_id}`}>{titleOf({ title: session_title })}</a>, a child of “
+      {titleOf(parent)}”
+    </p>
+  );
+}
+
+function Body({ interaction: { kind, title, body, markdown, diff } }: { interaction: Interaction }) {
   if (!body) return null;
   if (kind !== "approval") return <Markdown text={body} />;
-  // What is approved is shown as it is: Markdown could hide a part of it.
+  // Markdown can hide a part of a text, so the plain one can be opened too.
+  if (markdown)
+    return (
+      <>
+        <Markdown text={reveal(body)} />
+        <details class="muted small">
+          <summary>Show as plain text</summary>
+          <Code text={body} />
+        </details>
+      </>
+    );
+  // A command or a path is shown exactly as it is.
   return diff ? (
     <p class="muted small verbatim">{reveal(body)}</p>
   ) : (

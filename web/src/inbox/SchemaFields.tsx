@@ -1,4 +1,5 @@
 import { asText, capitalise } from "../format";
+import { FormDraft, useSavedField } from "../ui/drafts";
 import { Field, Select, TextArea, type Values } from "../ui/Form";
 
 /** The part of JSON Schema that gets a control of its own. Anything else is typed as JSON. */
@@ -10,11 +11,15 @@ export type Schema = {
   format?: string;
   writeOnly?: boolean;
   enum?: unknown[];
+  /** Answers on offer, where any other is taken too. */
+  examples?: unknown[];
   oneOf?: { const?: unknown; title?: string }[];
   minimum?: number;
   maximum?: number;
   properties?: Record<string, Schema>;
   required?: string[];
+  /** The items of a list of fixed length, such as the answers to several questions. */
+  prefixItems?: Schema[];
 };
 
 const MAX_RADIOS = 6;
@@ -34,22 +39,73 @@ function choicesOf(schema: Schema): [string, string][] | undefined {
 
 const isText = (schema: Schema) => (schema.type ?? "string") === "string" && !choicesOf(schema);
 
+const labelOf = (id: string, schema: Schema) => schema.title ?? capitalise(id.replaceAll("_", " "));
+const holdsSecret = (schema: Schema) => JSON.stringify(schema).includes('"writeOnly":true');
+
+type Entry = { id: string; field: Schema; required?: boolean };
+
+const itemsOf = ({ id, field, required }: Entry) =>
+  field.prefixItems?.map((item, index): Entry => ({ id: `${id} ${index + 1}`, field: item, required }));
+const propertiesOf = ({ properties = {}, required }: Schema) =>
+  Object.entries(properties).map(([id, field]): Entry => ({ id, field, required: required?.includes(id) }));
+
+/** One entry for each control. Each item of a list of fixed length has its own. */
+const controlsOf = (schema: Schema) => propertiesOf(schema).flatMap((entry) => itemsOf(entry) ?? entry);
+
 export function SchemaFields({ schema }: { schema: Schema }) {
   return (
     <>
-      {Object.entries(schema.properties ?? {}).map(([key, field]) => (
-        <SchemaField key={key} id={key} schema={field} required={schema.required?.includes(key)} />
-      ))}
+      {controlsOf(schema).map(({ id: key, field, required }) => {
+        const control = <SchemaField key={key} id={key} schema={field} required={required} />;
+        // A secret is never stored in the browser.
+        return holdsSecret(field) ? (
+          <FormDraft.Provider key={key} value={undefined}>
+            {control}
+          </FormDraft.Provider>
+        ) : (
+          control
+        );
+      })}
+    </>
+  );
+}
+
+/** The fields and their options, for someone who cannot answer. */
+export function SchemaSummary({ schema }: { schema: Schema }) {
+  return (
+    <>
+      {controlsOf(schema).map(({ id, field }) => {
+        const options = choicesOf(field)?.map(([, name]) => name) ?? field.examples?.map(asText);
+        // A plain question's one field says nothing more than the question.
+        if (id === "answer" && !options && !field.description) return null;
+        return (
+          <div key={id} class="field">
+            <span class="name">{id === "answer" && options ? "Options" : labelOf(id, field)}</span>
+            {options && (
+              <ul class="options">
+                {options.map((name, index) => (
+                  <li key={index}>{name}</li>
+                ))}
+              </ul>
+            )}
+            {field.description && <small class="muted verbatim">{field.description}</small>}
+          </div>
+        );
+      })}
     </>
   );
 }
 
 function SchemaField({ id, schema, required }: { id: string; schema: Schema; required?: boolean }) {
-  const label = schema.title ?? capitalise(id.replaceAll("_", " "));
-  const common = { label, name: `field.${id}`, hint: schema.description, required };
+  const label = labelOf(id, schema);
+  const examples = schema.examples?.map(asText);
+  const offer = examples && `Options: ${examples.join(", ")}. You can also type another answer.`;
+  const hint = [schema.description, offer].filter(Boolean).join(" ") || undefined;
+  const common = { label, name: `field.${id}`, hint, required };
   const defaultValue = schema.default == null ? undefined : asText(schema.default);
   const choices = choicesOf(schema);
-  const chosen = JSON.stringify(schema.default) as string | undefined;
+  const [saved, remember] = useSavedField(common.name);
+  const chosen = saved ?? (JSON.stringify(schema.default) as string | undefined);
 
   if (choices && choices.length > MAX_RADIOS)
     return <Select {...common} value={chosen ?? ""} options={{ "": "Choose…", ...Object.fromEntries(choices) }} />;
@@ -66,6 +122,7 @@ function SchemaField({ id, schema, required }: { id: string; schema: Schema; req
                 value={value}
                 required={required}
                 defaultChecked={value === chosen}
+                onChange={() => remember(value)}
               />
               {name}
             </label>
@@ -93,6 +150,7 @@ function SchemaField({ id, schema, required }: { id: string; schema: Schema; req
     <Field
       {...common}
       type={schema.writeOnly ? "password" : (INPUT_TYPES[schema.format ?? ""] ?? "text")}
+      suggestions={examples}
       defaultValue={defaultValue}
     />
   );
@@ -100,16 +158,20 @@ function SchemaField({ id, schema, required }: { id: string; schema: Schema; req
 
 /** The answer that those fields hold, with each value in its schema's type. */
 export function readFields(schema: Schema, values: Values) {
-  const entries = Object.entries(schema.properties ?? {}).flatMap(([id, field]): [string, unknown][] => {
-    const text = values[`field.${id}`];
-    if (text === undefined) return [];
-    if (isText(field)) return [[id, text]];
-    if (field.type === "number" || field.type === "integer") return [[id, Number(text)]];
-    try {
-      return [[id, JSON.parse(text)]];
-    } catch {
-      throw new Error(`${field.title ?? id} is not valid JSON.`);
-    }
+  const entries = propertiesOf(schema).map((entry): [string, unknown] => {
+    const items = itemsOf(entry)?.map((item) => readField(item, values));
+    return [entry.id, items?.some((item) => item !== undefined) ? items : readField(entry, values)];
   });
-  return Object.fromEntries(entries);
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+}
+
+function readField({ id, field }: Entry, values: Values): unknown {
+  const text = values[`field.${id}`];
+  if (text === undefined || isText(field)) return text;
+  if (field.type === "number" || field.type === "integer") return Number(text);
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error(`${field.title ?? id} is not valid JSON.`);
+  }
 }

@@ -4,7 +4,7 @@ import { InteractionCard } from "./InteractionCard";
 import { useSeen } from "./seen";
 
 /** What a session and its children wait for. A card that someone has begun to fill in stays until they are done with it. */
-export function SessionCards({ waiting }: { waiting: Interaction[] }) {
+export function SessionCards({ session, waiting }: { session: string; waiting: Interaction[] }) {
   const [begun, setBegun] = useState<string[]>([]);
   const isWaiting = (id: string) => waiting.some((item) => item.id === id);
   const shown = useSeen(waiting).filter(({ id }) => isWaiting(id) || begun.includes(id));
@@ -17,6 +17,7 @@ export function SessionCards({ waiting }: { waiting: Interaction[] }) {
         <InteractionCard
           key={item.id}
           interaction={item}
+          shownIn={session}
           isWaiting={isWaiting(item.id)}
           place={place}
           onBegun={() => setBegun((ids) => (ids.includes(item.id) ? ids : [...ids, item.id]))}

@@ -1,4 +1,5 @@
 import type { Schemas } from "../api/types";
+import { revealName } from "../ui/Code";
 import { Notice } from "../ui/Page";
 
 type Words = Record<Schemas["ChangeKind"], string>;
@@ -15,7 +16,7 @@ export function Files({ changes, words }: { changes: Schemas["Change"][]; words:
         <div key={`${folder.environment} ${folder.path} ${path}`}>
           <dt>{words[kind]}</dt>
           <dd>
-            <code>{path}</code>
+            <code class="verbatim">{revealName(path)}</code>
             {ignored && <span class="muted"> (git ignores it)</span>}
           </dd>
         </div>

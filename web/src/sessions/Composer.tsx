@@ -1,23 +1,17 @@
 import { useRef, useState } from "preact/hooks";
 import { post } from "../api/client";
+import { refresh } from "../api/feed";
 import { useList } from "../api/query";
 import type { Session } from "../api/types";
-import { Action, attempt } from "../ui/Action";
+import { messageOf } from "../format";
+import { Action } from "../ui/Action";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
+import { Notice } from "../ui/Page";
+import { addImages, sendUnsent, setError, setImages, setText, useUnsent } from "./unsent";
 
 const MAX_COMPLETIONS = 6;
-/** Unsent text outlasts a visit to another screen. */
-const drafts = new Map<string, string>();
-
-function readAsDataUrl(file: File) {
-  return new Promise<string>((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result as string);
-    reader.onerror = () => reject(new Error(`${file.name} could not be read.`));
-    reader.readAsDataURL(file);
-  });
-}
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /** The `$skill` or leading `/command` that is being typed, and what it may become. */
 function useCompletions(session: string, typed: string) {
@@ -28,43 +22,30 @@ function useCompletions(session: string, typed: string) {
 }
 
 export function Composer({ session: { id, status } }: { session: Session }) {
-  const [text, setText] = useState(drafts.get(id) ?? "");
+  const { text, images, error, isEmpty } = useUnsent(id);
   const [caret, setCaret] = useState(0);
   const [chosen, setChosen] = useState(0);
-  const [images, setImages] = useState<string[]>([]);
   const area = useRef<HTMLTextAreaElement>(null);
   const picker = useRef<HTMLInputElement>(null);
   const { word, options } = useCompletions(id, text.slice(0, caret));
   const isBusy = status !== "idle";
-  drafts.set(id, text);
   useKeys({ "/": () => area.current?.focus() });
 
-  async function submit(queue = false) {
-    if (!text.trim()) return;
-    setText("");
-    setImages([]);
-    try {
-      await post(`/sessions/${id}/messages`, {
-        text,
-        queue,
-        images: images.map((url) => ({ data: url.split(",")[1] })),
-      });
-    } catch (error) {
-      setText((since) => text + since);
-      setImages(images);
-      throw error;
-    }
-  }
+  const submit = (queue = false) => sendUnsent(id, queue).then(refresh);
 
-  const attach = (files?: FileList | null) => {
-    const reading = Promise.all([...(files ?? [])].filter((file) => file.type.startsWith("image/")).map(readAsDataUrl));
-    void attempt(() => reading.then((read) => setImages((old) => [...old, ...read])));
-  };
+  function attach(given?: FileList | null) {
+    const files = [...(given ?? [])];
+    const isImage = ({ type }: File) => IMAGE_TYPES.includes(type);
+    const refused = files.filter((file) => !isImage(file)).map(({ name }) => name);
+    const advice = "Only PNG, JPEG, GIF and WebP images can be attached.";
+    setError(id, refused.length > 0 ? `Not attached: ${refused.join(", ")}. ${advice}` : undefined);
+    addImages(id, files.filter(isImage)).catch((cause: unknown) => setError(id, messageOf(cause)));
+  }
 
   function complete(name: string) {
     area.current?.setRangeText(`${name} `, caret - word.length + 1, caret, "end");
     area.current?.focus();
-    setText(area.current?.value ?? text);
+    setText(id, area.current?.value ?? text);
     setCaret(0);
   }
 
@@ -78,8 +59,7 @@ export function Composer({ session: { id, status } }: { session: Session }) {
     else if (key === "Escape" && option) setCaret(0);
     else if (key === "Escape") area.current?.blur();
     // A phone's keyboard has no other way to make a new line.
-    else if (key === "Enter" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches)
-      void attempt(() => submit(event.altKey));
+    else if (key === "Enter" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches) void submit(event.altKey);
     else return;
     event.preventDefault();
   }
@@ -113,6 +93,7 @@ export function Composer({ session: { id, status } }: { session: Session }) {
           ))}
         </ul>
       )}
+      {error && <Notice tone="bad">{error}</Notice>}
       <textarea
         ref={area}
         rows={1}
@@ -122,7 +103,7 @@ export function Composer({ session: { id, status } }: { session: Session }) {
         aria-controls={options.length ? "completions" : undefined}
         aria-activedescendant={options.length ? `completion-${chosen}` : undefined}
         onInput={({ currentTarget }) => {
-          setText(currentTarget.value);
+          setText(id, currentTarget.value);
           setCaret(currentTarget.selectionStart);
           setChosen(0);
         }}
@@ -133,7 +114,7 @@ export function Composer({ session: { id, status } }: { session: Session }) {
         <input
           ref={picker}
           type="file"
-          accept="image/png,image/jpeg,image/gif,image/webp"
+          accept={IMAGE_TYPES.join()}
           multiple
           hidden
           onChange={({ currentTarget }) => {
@@ -149,7 +130,7 @@ export function Composer({ session: { id, status } }: { session: Session }) {
             key={index}
             class="thumbnail"
             aria-label={`Remove image ${index + 1}`}
-            onClick={() => setImages(images.toSpliced(index, 1))}
+            onClick={() => setImages(id, images.toSpliced(index, 1))}
           >
             <img src={url} alt="" />
             <Icon name="close" />
@@ -159,7 +140,7 @@ export function Composer({ session: { id, status } }: { session: Session }) {
         {isBusy && <Action run={() => post(`/sessions/${id}/interrupt`)}>Interrupt</Action>}
         {/* It stays when there is no text, so that Interrupt never slides into its place. */}
         {isBusy && (
-          <Action looksDisabled={!text.trim()} run={() => submit(true)}>
+          <Action looksDisabled={isEmpty} run={() => submit(true)}>
             Queue
           </Action>
         )}

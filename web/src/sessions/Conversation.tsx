@@ -68,7 +68,7 @@ function draw(entry: Entry, session: string) {
     case "user":
       return (
         <div class="said">
-          <p class="verbatim">{entry.message.text}</p>
+          {entry.message.text && <p class="verbatim">{entry.message.text}</p>}
           <Attachments session={session} items={entry.message.attachments} />
         </div>
       );

@@ -1,16 +1,15 @@
 import { useIsOwner } from "../access/role";
-import { post, remove, send } from "../api/client";
+import { post, send } from "../api/client";
 import type { Session } from "../api/types";
 import { count } from "../format";
-import { go } from "../router";
-import { Action, Destroy, say } from "../ui/Action";
+import { Action, say } from "../ui/Action";
 import { useEdits } from "../ui/edits";
 import { Field, Form, Select } from "../ui/Form";
 import { download } from "./Attachments";
+import { DeleteSession } from "./DeleteSession";
 import { ModelField, MODES } from "./SessionFields";
 
 const EFFORTS = {
-  "": "Unchanged",
   none: "None",
   minimal: "Minimal",
   low: "Low",
@@ -49,43 +48,51 @@ export function Details({ session }: { session: Session }) {
             ),
         )}
       </dl>
-      {isOwner && <SessionForm session={session} />}
+      {isOwner && !session.error && <SessionForm session={session} />}
       <div class="actions">
         <Action run={() => download(`${path}/export?format=markdown`, `${session.id}.md`)}>Export as Markdown</Action>
         {isOwner && (
           <Action run={() => post(`${path}/compact`).then(() => say("The history will be summarised."))}>
-            Compact
+            Summarise the history
           </Action>
         )}
-        {isOwner && (
-          <Destroy
-            verb="Delete"
-            what="this session"
-            effect="Its conversation is purged for good. Its files stay."
-            run={() => remove(path).then(() => go("/sessions"))}
-          />
-        )}
+        {isOwner && <DeleteSession session={session} />}
       </div>
     </>
   );
 }
 
 function SessionForm({ session: { id, title, model, mode, effort } }: { session: Session }) {
-  const { bind, save } = useEdits({ title: title ?? "", model: model ?? "", mode, effort: effort ?? "" });
+  const stored = { title: title ?? "", model: model ?? "", mode, effort: effort ?? "" };
+  const { bind, save, hasChanges, discard } = useEdits(stored, `details.${id}`);
+  // An effort that has been set can be changed, but not taken away.
+  const efforts = effort ? EFFORTS : { "": "The model's default", ...EFFORTS };
   const submit = () =>
     save(async (changes) => {
-      const filledIn = Object.entries(changes).filter(([, value]) => value);
-      await send("PATCH", `/sessions/${id}`, Object.fromEntries(filledIn));
-      say("Saved. It applies from the next step.");
+      if (!hasChanges) return say("There is nothing to save.");
+      if (changes.title?.trim() === "") throw new Error("A session needs a title. Nothing was saved.");
+      const saved = await send<Session>("PATCH", `/sessions/${id}`, changes);
+      const isDefaultModel = changes.model?.trim() === "";
+      say(
+        `Saved. ${isDefaultModel ? `The session now uses the default model, ${saved.model}.` : "It applies from the next step."}`,
+      );
     });
+  const unsaved = hasChanges && (
+    <>
+      <button type="button" class="quiet" onClick={discard}>
+        Discard changes
+      </button>
+      <span class="muted small">Not saved yet</span>
+    </>
+  );
   return (
     <div class="card">
-      <Form submit="Save" onSubmit={submit}>
+      <Form submit="Save" onSubmit={submit} also={unsaved}>
         <div class="pairs">
           <Field label="Title" {...bind("title")} />
           <ModelField {...bind("model")} />
           <Select label="Mode" options={MODES} {...bind("mode")} />
-          <Select label="Reasoning effort" options={EFFORTS} {...bind("effort")} />
+          <Select label="Reasoning effort" options={efforts} {...bind("effort")} />
         </div>
       </Form>
     </div>

@@ -5,6 +5,7 @@ import { useQuery } from "../api/query";
 import type { Change, Schemas } from "../api/types";
 import { capitalise, plural } from "../format";
 import { say } from "../ui/Action";
+import { revealName } from "../ui/Code";
 import { Check, Form, type Values } from "../ui/Form";
 import { Loaded, Outward } from "../ui/Page";
 import { DONE, Files, Warnings } from "./ChangeLists";
@@ -35,12 +36,12 @@ export function Merge(props: Props) {
             The branch <code>{into}</code> gets {plural(commits, "commit")}, with changes to{" "}
             {plural(changes.length, "file")}.
           </p>
-          <Warnings warnings={conflicts.map((path) => `${path} conflicts with ${into}${conflictCure}`)} />
+          <Warnings warnings={conflicts.map((path) => `${revealName(path)} conflicts with ${into}${conflictCure}`)} />
           <Files changes={changes} words={DONE} />
           {kept.length > 0 && (
             <p class="muted">
               The files that git does not track will be moved to <code>{kept_in}</code> instead of being merged:{" "}
-              {kept.map((name) => `"${name}"`).join(", ")}
+              {kept.map((name) => `"${revealName(name)}"`).join(", ")}
             </p>
           )}
         </MergeForm>
@@ -58,7 +59,7 @@ function MergeForm({ id, change, onDone, into, tree, surprises, children }: Form
   const doubts = change?.warnings.map(({ text }) => text) ?? [];
   async function merge({ force }: Values) {
     if (obstacles.length > 0 && !force)
-      throw new Error("Nothing was merged. Mend what is listed above, or tick the box to merge it all the same.");
+      throw new Error("Nothing was merged. Fix what is listed above, or tick the box to merge it anyway.");
     await post(`/${change ? "changes" : "sessions"}/${id}/merge`, { force: Boolean(force), tree: shownTree });
     say(change ? `Queued for merging into ${into}.` : `Merged into ${into}.`);
     onDone();

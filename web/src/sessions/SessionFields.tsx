@@ -30,7 +30,9 @@ export function AgentField({ value = "native" }: { value?: string }) {
       label="Agent"
       name="agent"
       value={value}
-      options={Object.fromEntries([value, ...usable.map(({ name }) => name)].map((name) => [name, name || "The default"]))}
+      options={Object.fromEntries(
+        [value, ...usable.map(({ name }) => name)].map((name) => [name, name || "The default"]),
+      )}
     />
   );
 }
@@ -63,8 +65,18 @@ export function SessionFields({ initial = {} }: { initial?: Partial<Schemas["New
       <div class="pairs">
         <AgentField value={initial.agent ?? agent ?? undefined} />
         <ModelField defaultValue={initial.model ?? undefined} />
-        <Select label="Environment" name="environment" value={environment} options={[...new Set([environment, ...(environments ?? [])])]} />
-        <Select label="Mode" name="mode" value={initial.mode ?? ""} options={{ "": `The default${mode ? ` (${mode})` : ""}`, ...MODES }} />
+        <Select
+          label="Environment"
+          name="environment"
+          value={environment}
+          options={[...new Set([environment, ...(environments ?? [])])]}
+        />
+        <Select
+          label="Mode"
+          name="mode"
+          value={initial.mode ?? ""}
+          options={{ "": `The default${mode ? ` (${mode})` : ""}`, ...MODES }}
+        />
       </div>
     </>
   );

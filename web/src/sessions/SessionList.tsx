@@ -1,23 +1,33 @@
 import { useRef, useState } from "preact/hooks";
 import { useIsOwner } from "../access/role";
-import { SESSION_EVENTS, useQuery } from "../api/query";
-import type { Change, Page as Listing, Session } from "../api/types";
-import { useChangesOf } from "../changes/queries";
-import { sessionState } from "../changes/state";
+import { get } from "../api/client";
+import { SESSION_EVENTS, usePolling, useQuery } from "../api/query";
+import type { Page as Listing, Session } from "../api/types";
 import { folderName, titleOf } from "../format";
+import { parameters, setParameters } from "../router";
+import { Store, useStore } from "../store";
+import { reveal } from "../ui/Code";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
-import { Empty, Loaded, Page, Status, Time } from "../ui/Page";
+import { Empty, Loaded, Notice, Page, Status, Time } from "../ui/Page";
+import { projectsOf, stateLabel, treesOf, type Project, type Tree } from "./overview";
 
 const PAGE_SIZE = 100;
+/** What a session is doing changes with each step. That is polled, since a busy feed would have it fetched nonstop. */
+const PROGRESS = "progress";
+
+/** The list's address with its latest search, for the way back from a session. */
+export const listAddress = new Store("#/sessions");
 
 export function SessionList() {
-  const [search, setSearch] = useState("");
-  const [status, setStatus] = useState("");
+  const given = new URLSearchParams(useStore(parameters));
+  const search = given.get("q") ?? "";
+  const status = given.get("status") ?? "";
   const box = useRef<HTMLInputElement>(null);
   const filter = new URLSearchParams(
     Object.entries({ q: search.trim(), status }).filter(([, value]) => value),
   ).toString();
+  listAddress.value = filter ? `#/sessions?${filter}` : "#/sessions";
   useKeys({ "/": () => box.current?.focus() });
   return (
     <Page
@@ -37,91 +47,110 @@ export function SessionList() {
           aria-label="Search sessions"
           placeholder="Search titles and messages"
           value={search}
-          onInput={(event) => setSearch(event.currentTarget.value)}
+          onInput={(event) => setParameters({ q: event.currentTarget.value, status })}
         />
-        <select aria-label="Status" value={status} onChange={(event) => setStatus(event.currentTarget.value)}>
-          <option value="">Any status</option>
-          <option>running</option>
-          <option>waiting</option>
-          <option>idle</option>
+        <select
+          aria-label="Status"
+          value={status}
+          onChange={(event) => setParameters({ q: search, status: event.currentTarget.value })}
+        >
+          <option value="">All sessions</option>
+          <option value="running">Running</option>
+          <option value="waiting">Waiting</option>
+          <option value="idle">Not at work</option>
         </select>
       </div>
-      <Sessions key={filter} filter={filter} empty={filter ? "No session matches" : "No sessions yet"} />
+      <Sessions key={filter} filter={filter} empty={filter ? "No session matches" : "No sessions yet"} byProject />
     </Page>
   );
 }
 
-/** One page of sessions, with each child beneath its parent, and a way to the next page. */
-export function Sessions({ filter, empty, after }: { filter: string; empty: string; after?: string }) {
-  const page = useQuery<Listing<Session>>(
-    `/sessions?limit=${PAGE_SIZE}&${filter}${after ? `&after=${encodeURIComponent(after)}` : ""}`,
-    SESSION_EVENTS,
-  );
-  const changes = useChangesOf(page.data?.items ?? []);
-  const [showsMore, setShowsMore] = useState(false);
+/** The first pages of the sessions that a filter selects, as one. The old ones stay while one more is fetched. */
+function usePages(filter: string, pages: number) {
+  const path = `/sessions?limit=${PAGE_SIZE}&${filter}`;
+  async function load(_key: string, signal?: AbortSignal) {
+    const all = await get<Listing<Session>>(path, signal);
+    for (let count = 1; count < pages && all.next; count++) {
+      const page = await get<Listing<Session>>(`${path}&after=${encodeURIComponent(all.next)}`, signal);
+      all.items.push(...page.items);
+      all.next = page.next;
+    }
+    return all;
+  }
+  const { data, error } = useQuery(`${pages} pages of ${path}`, [...SESSION_EVENTS, PROGRESS], load);
+  const latest = useRef(data);
+  latest.current = data ?? latest.current;
+  return { data: latest.current, error };
+}
+
+function PollProgress() {
+  usePolling(PROGRESS);
+  return null;
+}
+
+/** Sessions with what each is doing or how it ended, and each child beneath its parent. */
+export function Sessions({ filter, empty, byProject }: { filter: string; empty: string; byProject?: boolean }) {
+  const [pages, setPages] = useState(1);
+  const query = usePages(filter, pages);
   return (
-    <Loaded query={page}>
-      {({ items, next }) => {
-        if (items.length === 0) return <Empty icon="sessions" title={empty} />;
-        const roots = items.filter(({ parent_id }) => !items.some(({ id }) => id === parent_id));
-        return (
-          <>
-            <ul class="rows">
-              {roots.map((root) => (
-                <Tree
-                  key={root.id}
-                  session={root}
-                  all={items}
-                  change={changes.find(({ session_id }) => session_id === root.id)}
-                />
-              ))}
-            </ul>
-            {next &&
-              (showsMore ? (
-                <Sessions filter={filter} empty="No more sessions" after={next} />
-              ) : (
-                <button onClick={() => setShowsMore(true)}>Show more</button>
-              ))}
-          </>
-        );
-      }}
+    <Loaded query={query}>
+      {({ items, next }) => (
+        <>
+          {query.error && <Notice tone="warn">This list may be out of date. {query.error}</Notice>}
+          {items.length === 0 && <Empty icon="sessions" title={empty} />}
+          {byProject && projectsOf(items).map((project) => <ProjectSessions key={project.key} project={project} />)}
+          {!byProject && items.length > 0 && <Rows class="rows" trees={treesOf(items)} />}
+          {next && <button onClick={() => setPages(pages + 1)}>Show more</button>}
+          {items.some(({ status }) => status !== "idle") && <PollProgress />}
+        </>
+      )}
     </Loaded>
   );
 }
 
-/** A turn that went wrong while nobody watched must not look like one that went well. */
-function stateOf(session: Session, change?: Change) {
-  if (session.error) return "error";
-  const state = sessionState(session, change);
-  return state === "idle" && session.outcome && session.outcome !== "completed" ? session.outcome : state;
+function ProjectSessions({ project: { folder, environment, trees } }: { project: Project }) {
+  const path = reveal(environment === "local" ? folder : `${environment}:${folder}`);
+  return (
+    <section class="project" aria-label={path}>
+      <header>
+        <h2>{reveal(folderName(folder))}</h2>
+        <span class="muted small clip">{path}</span>
+      </header>
+      <Rows class="rows" trees={trees} />
+    </section>
+  );
 }
 
-function Tree({ session, all, change }: { session: Session; all: Session[]; change?: Change }) {
-  const children = all.filter(({ parent_id }) => parent_id === session.id);
+function Rows({ trees, class: look }: { trees: Tree[]; class: string }) {
   return (
-    <li>
-      <a class="row session-row" href={`#/sessions/${session.id}`}>
-        <span class="grow">
-          <span class="name clip">{titleOf(session)}</span>
-          <span class="muted small clip">
-            {session.snippet ??
-              [folderName(session.worktree?.origin ?? change?.origin ?? session.cwd), session.agent, session.model]
-                .filter(Boolean)
-                .join(" · ")}
-          </span>
-        </span>
-        <Status status={stateOf(session, change)} />
-        <span class="muted small">
-          <Time at={session.updated_at} />
-        </span>
-      </a>
-      {children.length > 0 && (
-        <ul class="children">
-          {children.map((child) => (
-            <Tree key={child.id} session={child} all={all} />
-          ))}
-        </ul>
-      )}
-    </li>
+    <ul class={`sessions ${look}`}>
+      {trees.map(({ session, children }) => (
+        <li key={session.id}>
+          <SessionRow session={session} />
+          {children.length > 0 && <Rows class="children" trees={children} />}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function SessionRow({ session }: { session: Session }) {
+  const detail = reveal(session.snippet ?? session.detail);
+  return (
+    <a class="session-row" href={`#/sessions/${session.id}`}>
+      <span class="state">
+        <Status status={stateLabel(session)} />
+      </span>
+      <span class="name clip" title={titleOf(session)}>
+        {titleOf(session)}
+        {session.agent !== "native" && <span class="muted small"> · {session.agent}</span>}
+      </span>
+      <span class="detail muted small clip" title={detail}>
+        {detail}
+      </span>
+      <span class="muted small">
+        <Time at={session.updated_at} />
+      </span>
+    </a>
   );
 }

@@ -1,26 +1,52 @@
+import { useRef } from "preact/hooks";
 import { useIsOwner, useMayApprove } from "../access/role";
-import { post, remove } from "../api/client";
-import { SESSION_EVENTS, useQuery } from "../api/query";
+import { post } from "../api/client";
+import { SESSION_EVENTS, useQuery, type Query } from "../api/query";
 import type { Interaction, Schemas, Session } from "../api/types";
 import { RunGraph } from "../automation/RunGraph";
 import { useChange } from "../changes/queries";
 import { Review } from "../changes/Review";
-import { sessionState } from "../changes/state";
 import { count, folderName, titleOf, tokens } from "../format";
 import { SessionCards } from "../inbox/SessionCards";
 import { Action } from "../ui/Action";
 import { Icon } from "../ui/Icon";
 import { Empty, Loaded, Notice, Page, Scroll, Status, Tabs } from "../ui/Page";
+import { Attachments } from "./Attachments";
 import { Changes } from "./Changes";
 import { Composer } from "./Composer";
 import { Conversation } from "./Conversation";
 import { Details } from "./Details";
-import { Sessions } from "./SessionList";
+import { stateLabel } from "./overview";
+import { listAddress, Sessions } from "./SessionList";
 import type { Transcript } from "./transcript";
+import { takeBack } from "./unsent";
+import { UnsentMessage } from "./UnsentMessage";
 import { useTranscript } from "./useTranscript";
 
-export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbox: Interaction[] }) {
-  const query = useQuery<Session>(`/sessions/${id}`, SESSION_EVENTS);
+type Props = { id: string; tab?: string; inbox: Interaction[] };
+
+export function SessionView(props: Props) {
+  const query = useQuery<Session>(`/sessions/${props.id}`, SESSION_EVENTS);
+  // The address may have only the start of the id.
+  const wholeId = useRef<string>();
+  wholeId.current ??= query.data?.id;
+  if (!query.isMissing) return <ExistingSession {...props} query={query} />;
+  return (
+    <Page title="Session">
+      <Empty icon="sessions" title={wholeId.current ? "This session has been deleted" : "There is no such session"}>
+        {!wholeId.current && <p>It may have been deleted.</p>}
+        <p>
+          <a class="button" href="#/sessions">
+            Show all sessions
+          </a>
+        </p>
+      </Empty>
+      <UnsentMessage session={wholeId.current ?? props.id} />
+    </Page>
+  );
+}
+
+function ExistingSession({ id, tab, inbox, query }: Props & { query: Query<Session> }) {
   const transcript = useTranscript(id);
   const isOwner = useIsOwner();
   const mayApprove = useMayApprove();
@@ -45,34 +71,29 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
   };
   const current = tab && tab in tabs ? tab : isRun ? "graph" : "transcript";
   const attention = change.data?.attention;
-  const hasComposer = isOwner && !isRun;
-  const parent = session.parent_id ? `/${session.parent_id}` : "";
+  const hasComposer = isOwner && !isRun && !session.error;
+  const parent = session.parent_id && `#/sessions/${session.parent_id}`;
   const isOwn = ({ session_id, ancestors }: Interaction) =>
     session_id === session.id || ancestors?.some((above) => above.id === session.id);
-  const waiting = <SessionCards waiting={inbox.filter(isOwn)} />;
+  const waiting = <SessionCards session={session.id} waiting={inbox.filter(isOwn)} />;
 
   return (
     <>
       <header class="bar">
         <a
           class="button quiet"
-          href={`#/sessions${parent}`}
+          href={parent || listAddress.value}
           aria-label={parent ? "To the parent session" : "To all sessions"}
         >
           <Icon name="back" />
         </a>
         <h1 class="clip">{titleOf(session)}</h1>
         <span class="muted small wide-only">
-          {[
-            folderName(session.worktree?.origin ?? session.cwd),
-            session.model,
-            session.mode,
-            `${count(tokens(session.usage))} tokens`,
-          ]
+          {[folderName(session.project), session.model, session.mode, `${count(tokens(session.usage))} tokens`]
             .filter(Boolean)
             .join(" · ")}
         </span>
-        <Status status={sessionState(session, change.data)} />
+        <Status status={stateLabel(session)} />
         {mayApprove && !hasComposer && session.status !== "idle" && (
           <Action run={() => post(`/sessions/${id}/interrupt`)}>Interrupt</Action>
         )}
@@ -80,7 +101,7 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
       <Tabs base={`/sessions/${id}`} tabs={tabs} current={current} />
       {session.error && <Notice tone="bad">{session.error}</Notice>}
       {attention && current !== "review" && <Notice tone="bad">{attention.text}</Notice>}
-      {session.notice && <Notice tone="bad">This session is held up: {session.notice}.</Notice>}
+      {session.notice && <Notice tone="bad">This session cannot go on for now: {session.notice}.</Notice>}
       {current === "graph" && (
         <Scroll label="Graph">
           <RunGraph id={session.id} />
@@ -115,11 +136,12 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
                 )}
                 {waiting}
                 {session.status === "running" && <p class="working">Working…</p>}
-                <Queued session={session.id} transcript={log} />
+                <Unread session={session.id} transcript={log} />
+                {session.error && <UnsentMessage session={session.id} />}
               </Conversation>
               <div class="dock">
                 <Plan tasks={log.plan} />
-                {hasComposer && <Composer session={session} />}
+                {hasComposer && <Composer key={session.id} session={session} />}
               </div>
             </>
           )}
@@ -129,19 +151,26 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
   );
 }
 
-function Queued({ session, transcript }: { session: string; transcript: Transcript }) {
+/** The messages that the agent has not read yet. */
+function Unread({ session, transcript }: { session: string; transcript: Transcript }) {
   const isOwner = useIsOwner();
   return (
     <>
-      {transcript.queued.map(({ id, text }) => (
-        <div key={id} class="said actions">
-          <p class="verbatim grow">{text}</p>
-          <span class="badge">queued</span>
-          {isOwner && (
-            <Action class="quiet" run={() => remove(`/sessions/${session}/messages/${id}`)}>
-              Take back
-            </Action>
-          )}
+      {transcript.queued.map(({ message, queue }) => (
+        <div key={message.id} class="said unread">
+          {message.text && <p class="verbatim">{message.text}</p>}
+          <Attachments session={session} items={message.attachments} />
+          <div class="actions">
+            <span class="badge">{queue ? "queued" : "steer"}</span>
+            <span class="muted small grow">
+              {queue ? "It starts the next turn." : "The agent reads it before its next step."}
+            </span>
+            {isOwner && (
+              <Action class="quiet" run={() => takeBack(session, message)}>
+                Take back
+              </Action>
+            )}
+          </div>
         </div>
       ))}
     </>

@@ -1,14 +1,16 @@
 import { useState } from "preact/hooks";
 import { asText } from "../format";
-import { Code, plainOutput } from "../ui/Code";
+import { Code, plainOutput, reveal } from "../ui/Code";
 import { File } from "../ui/Diff";
 import { Icon } from "../ui/Icon";
+import { Markdown } from "../ui/Markdown";
 import { Status } from "../ui/Page";
 import { Attachments } from "./Attachments";
 import { changedFiles } from "./changedFiles";
 import type { Call } from "./transcript";
 
 const LIVE_LINES = 10;
+const PLAN_TOOLS = ["plan", "ExitPlanMode"];
 /** The argument that says most about a call, in order of preference. */
 const SUBJECTS = ["command", "pattern", "path", "file_path", "url", "question", "task", "name"];
 
@@ -32,7 +34,7 @@ export function ToolCall({ call, session }: { call: Call; session: string }) {
       <details onToggle={(event) => setOpen(event.currentTarget.open)}>
         <summary>
           <span class="name">{call.purpose ?? call.name}</span>
-          <code class="clip grow">{subject(call)}</code>
+          <code class="clip grow">{reveal(subject(call) ?? "")}</code>
           {call.state === "ok" ? (
             <span class="plus" role="img" aria-label="done">
               <Icon name="check" />
@@ -57,7 +59,8 @@ export function ToolCall({ call, session }: { call: Call; session: string }) {
 }
 
 function Input({ call }: { call: Call }) {
-  const [command, path, content] = ["command", "path", "content"].map((name) => argument(call, name));
+  const [command, path, content, plan] = ["command", "path", "content", "plan"].map((name) => argument(call, name));
+  if (plan && PLAN_TOOLS.includes(call.name)) return <Markdown text={plan} />;
   if (command) return <Code text={command} language="bash" />;
   if (path && content) return <Code text={content} language={path.split(".").pop()} />;
   const files = changedFiles(call.name, call.input);

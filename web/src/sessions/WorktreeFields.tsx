@@ -1,13 +1,26 @@
 import { useState } from "preact/hooks";
+import type { Schemas } from "../api/types";
+import { useSavedField } from "../ui/drafts";
 import { Check, Field, type Values } from "../ui/Form";
 
 /** More than a branch's name can use. */
 const MAX_TOPIC_CHARACTERS = 200;
 
+/** A checkbox's state, which is kept in its form's draft. */
+function useTick(name: string, initial = false) {
+  const [saved, remember] = useSavedField(name);
+  const [isTicked, setTicked] = useState(saved === undefined ? initial : Boolean(saved));
+  function set(value: boolean) {
+    setTicked(value);
+    remember(value ? "on" : "");
+  }
+  return [isTicked, set] as const;
+}
+
 /** Whether a new session works in a worktree, and where that work goes. */
-export function WorktreeFields() {
-  const [wantsWorktree, setWantsWorktree] = useState(false);
-  const [wantsPullRequest, setWantsPullRequest] = useState(false);
+export function WorktreeFields({ initial = {} }: { initial?: Partial<Schemas["NewSession"]> }) {
+  const [wantsWorktree, setWantsWorktree] = useTick("worktree", initial.worktree);
+  const [wantsPullRequest, setWantsPullRequest] = useTick("pull_request", initial.pull_request);
   // A pull request needs a worktree.
   const hasWorktree = wantsWorktree || wantsPullRequest;
   function chooseWorktree(isWanted: boolean) {
@@ -27,7 +40,8 @@ export function WorktreeFields() {
         <Field
           label="Base branch"
           name="base"
-          placeholder="The one that is checked out"
+          defaultValue={initial.base ?? undefined}
+          placeholder="The branch that is checked out"
           hint="The work starts from it, and is merged into it."
         />
       )}

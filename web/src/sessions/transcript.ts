@@ -39,7 +39,8 @@ function parseArguments(text: string): unknown {
 /** A session's log, folded into what is shown. An entry that changes is replaced, so the rest need no redrawing. */
 export class Transcript {
   entries: Entry[] = [];
-  queued: Schemas["Message"][] = [];
+  /** The messages that the agent has not read yet: steers, and those that are queued for the next turn. */
+  queued: Schemas["MessageQueued"][] = [];
   plan: Schemas["Task"][] = [];
   /** What the model is writing now. */
   draft = { text: "", reasoning: "", notice: "" };
@@ -88,7 +89,7 @@ export class Transcript {
       case "message.added":
         return this.addMessage(data);
       case "message.queued":
-        return void this.queued.push(data.message);
+        return void this.queued.push(data);
       case "message.withdrawn":
         return this.unqueue(data.id);
       case "step.failed":
@@ -193,7 +194,7 @@ export class Transcript {
   }
 
   private unqueue(id: string) {
-    this.queued = this.queued.filter((message) => message.id !== id);
+    this.queued = this.queued.filter(({ message }) => message.id !== id);
   }
 
   private addMessage(message: Schemas["Message"]) {

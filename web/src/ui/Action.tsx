@@ -1,33 +1,19 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { refresh } from "../api/feed";
 import { messageOf } from "../format";
-import { Store, useStore } from "../store";
 import { Dialog } from "./Dialog";
 import { Form } from "./Form";
+import { dismiss, warn } from "./messages";
 
-const TOAST_MS = 6000;
-const toast = new Store<{ text: string } | null>(null);
+export { say, warn } from "./messages";
 
-export const say = (text: string) => toast.set({ text });
-
-export function Toast() {
-  const shown = useStore(toast);
-  useEffect(() => {
-    const timer = setTimeout(() => toast.set(null), TOAST_MS);
-    return () => clearTimeout(timer);
-  }, [shown]);
-  return (
-    <div class="toast" role="status">
-      {shown?.text}
-    </div>
-  );
-}
-
-/** Makes a change, says if it failed, and has the screen fetched again. */
+/** Makes a change, and has the screen fetched again. If it fails, its error is shown and returned. */
 export async function attempt(run: () => Promise<unknown>) {
-  await run().catch((error: unknown) => say(messageOf(error)));
+  const error = await run().then(() => undefined, messageOf);
+  if (error) warn(error);
   refresh();
+  return error;
 }
 
 type Props = {
@@ -41,10 +27,12 @@ type Props = {
 
 export function Action({ run, label, looksDisabled, children, class: look }: Props) {
   const [isBusy, setBusy] = useState(false);
+  const lastError = useRef<string>();
   const start = async () => {
     if (isBusy) return;
     setBusy(true);
-    await attempt(run);
+    dismiss(lastError.current);
+    lastError.current = await attempt(run);
     setBusy(false);
   };
   return (

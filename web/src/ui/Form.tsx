@@ -2,6 +2,7 @@ import type { ComponentChildren, InputHTMLAttributes } from "preact";
 import { useId, useState } from "preact/hooks";
 import { refresh } from "../api/feed";
 import { messageOf } from "../format";
+import { FormDraft, KEEP_DRAFT, useSavedField, writeDraft } from "./drafts";
 import { Notice } from "./Page";
 
 /** What was filled in, by name. Empty fields are left out. */
@@ -15,17 +16,20 @@ type FormProps = {
   onSubmit: (values: Values) => Promise<unknown>;
   /** Stands beside the submit button. */
   also?: ComponentChildren;
+  /** The name under which its fields are kept until it is submitted. Passwords and ticks are not kept. */
+  draft?: string;
   children?: ComponentChildren;
 };
 
-export function Form({ submit, isDangerous, looksDisabled, onSubmit, also, children }: FormProps) {
+export function Form({ submit, isDangerous, looksDisabled, onSubmit, also, draft, children }: FormProps) {
   const [state, setState] = useState<{ isBusy?: boolean; error?: string }>({});
   const start = async (form: HTMLFormElement) => {
     if (state.isBusy) return;
     setState({ isBusy: true });
     const values = Object.fromEntries([...new FormData(form)].filter(([, value]) => value !== "")) as Values;
     try {
-      await onSubmit(values);
+      const result = await onSubmit(values);
+      if (draft && result !== KEEP_DRAFT) writeDraft(draft, {});
       setState({});
       refresh();
     } catch (error) {
@@ -43,7 +47,7 @@ export function Form({ submit, isDangerous, looksDisabled, onSubmit, also, child
         if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
       }}
     >
-      {children}
+      <FormDraft.Provider value={draft}>{children}</FormDraft.Provider>
       {state.error && <Notice tone="bad">{state.error}</Notice>}
       <div class="actions">
         <button class={isDangerous ? "danger" : "primary"} aria-disabled={state.isBusy || looksDisabled}>
@@ -83,6 +87,8 @@ export function Field({
   onEdit,
   ...input
 }: Labelled & InputHTMLAttributes<HTMLInputElement> & { suggestions?: string[]; onEdit?: (value: string) => void }) {
+  const isKept = input.type !== "password" && input.value === undefined;
+  const [saved, remember] = useSavedField(isKept ? input.name : undefined);
   return (
     <Control label={label} hint={hint}>
       {(link) => (
@@ -92,9 +98,13 @@ export function Field({
             autocapitalize="off"
             spellcheck={false}
             list={suggestions && `${link.id}-list`}
-            onInput={({ currentTarget }) => onEdit?.(currentTarget.value)}
+            onInput={({ currentTarget }) => {
+              remember(currentTarget.value);
+              onEdit?.(currentTarget.value);
+            }}
             {...link}
             {...(input as object)}
+            {...(saved !== undefined && { defaultValue: saved })}
           />
           {suggestions && (
             <datalist id={`${link.id}-list`}>
@@ -109,10 +119,30 @@ export function Field({
   );
 }
 
-export function TextArea({ label, hint, ...area }: Labelled & { placeholder?: string; defaultValue?: string }) {
+type TextAreaProps = Labelled & {
+  placeholder?: string;
+  defaultValue?: string;
+  value?: string;
+  onEdit?: (value: string) => void;
+};
+
+export function TextArea({ label, hint, onEdit, ...area }: TextAreaProps) {
+  const [saved, remember] = useSavedField(area.name);
+  const edit = (text: string) => {
+    remember(text);
+    onEdit?.(text);
+  };
   return (
     <Control label={label} hint={hint}>
-      {(link) => <textarea rows={4} {...link} {...area} />}
+      {(link) => (
+        <textarea
+          rows={4}
+          {...link}
+          {...area}
+          defaultValue={saved ?? area.defaultValue}
+          onInput={({ currentTarget }) => edit(currentTarget.value)}
+        />
+      )}
     </Control>
   );
 }
@@ -129,14 +159,17 @@ type SelectProps = Labelled & {
 export function Select({ label, hint, options, value, onPick, onEdit, ...select }: SelectProps) {
   const [picked, setPicked] = useState<string>();
   const entries = Array.isArray(options) ? options.map((option: string) => [option, option]) : Object.entries(options);
+  const [saved, remember] = useSavedField(onEdit ? undefined : select.name);
+  const restored = entries.some(([option]) => option === saved) ? saved : undefined;
   return (
     <Control label={label} hint={hint}>
       {(link) => (
         <select
           {...link}
           {...select}
-          value={picked ?? value ?? entries[0]?.[0]}
+          value={picked ?? restored ?? value ?? entries[0]?.[0]}
           onChange={({ currentTarget }) => {
+            remember(currentTarget.value);
             (onEdit ?? setPicked)(currentTarget.value);
             onPick?.(currentTarget.value);
           }}

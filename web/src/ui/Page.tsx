@@ -2,6 +2,7 @@ import type { ComponentChildren } from "preact";
 import { refresh } from "../api/feed";
 import type { Query } from "../api/query";
 import { fromNow, webAddress } from "../format";
+import { Store, useStore } from "../store";
 import { Icon, type IconName } from "./Icon";
 
 type Parent = { children?: ComponentChildren };
@@ -136,12 +137,14 @@ const TONES: Record<string, string> = {
   degraded: "warn",
   ready: "good",
   merged: "good",
+  done: "good",
   passed: "good",
   completed: "good",
   allow: "good",
   sent: "good",
   failed: "bad",
   error: "bad",
+  "set aside": "bad",
   denied: "bad",
   deny: "bad",
 };
@@ -163,7 +166,13 @@ export function Outward({ url, children }: Parent & { url?: string | null }) {
   );
 }
 
+const TICK_MS = 30_000;
+/** Redraws the times on screen, so that "just now" does not stay for hours. */
+const ticks = new Store(0);
+setInterval(() => ticks.set(ticks.value + 1), TICK_MS);
+
 export function Time({ at }: { at: string }) {
+  useStore(ticks);
   return (
     <time dateTime={at} title={new Date(at).toLocaleString()}>
       {fromNow(at)}

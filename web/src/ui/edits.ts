@@ -1,11 +1,16 @@
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
+import { readDraft, writeDraft, type Draft } from "./drafts";
 
 /**
  * The state of a form that edits something. It holds only what the person has changed, so the other fields follow
- * `stored`, and saving never puts back a value that has been changed elsewhere.
+ * `stored`, and saving never puts back a value that has been changed elsewhere. A form of texts with no secret among
+ * them can name a `draft`, in which the changes are kept until they are saved.
  */
-export function useEdits<T extends Record<string, string | boolean>>(stored: T) {
-  const [changes, setChanges] = useState<Partial<T>>({});
+export function useEdits<T extends Record<string, string | boolean>>(stored: T, draft?: string) {
+  const [changes, setChanges] = useState(() => (draft ? readDraft(draft) : {}) as Partial<T>);
+  useLayoutEffect(() => {
+    if (draft) writeDraft(draft, changes as Draft);
+  }, [changes]);
   const values: T = { ...stored, ...changes };
   const keep = (isKept: (name: keyof T, value: unknown) => boolean) =>
     setChanges((old) => Object.fromEntries(Object.entries(old).filter((entry) => isKept(...entry))) as Partial<T>);
@@ -16,6 +21,8 @@ export function useEdits<T extends Record<string, string | boolean>>(stored: T) 
   }
 
   return {
+    hasChanges: Object.keys(changes).length > 0,
+    discard: () => setChanges({}),
     /** The properties that tie a `Field`, a `Select` or a `Check` to one value. */
     bind: <Name extends keyof T>(name: Name) => ({
       value: values[name],

@@ -9,6 +9,7 @@ export type Line = {
 export type FilePatch = { path: string; lines: Line[] };
 
 const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
+const BINARY = /^Binary files .* differ$/s;
 const QUOTED_AT_END = /"(?:[^"\\]|\\.)*"$/;
 const ESCAPES: Record<string, string> = { a: "\x07", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t", v: "\v" };
 
@@ -47,6 +48,7 @@ export function parsePatch(patch: string): FilePatch[] {
   };
   let file: FilePatch | undefined;
   let awaitsNames = false;
+  let isFromGit = false;
   let [before, after, oldLeft, newLeft] = [0, 0, 0, 0];
 
   for (const line of patch.replace(/\n$/, "").split("\n")) {
@@ -66,11 +68,17 @@ export function parsePatch(patch: string): FilePatch[] {
     } else if (line.startsWith("diff --git ")) {
       file = begin(secondName(line.slice("diff --git ".length)));
       awaitsNames = true;
+      isFromGit = true;
     } else if (/^(---|\+\+\+) /.test(line)) {
-      if (!file || (line.startsWith("-") && !awaitsNames)) file = begin("");
+      if (!file || (line.startsWith("-") && !awaitsNames)) {
+        file = begin("");
+        isFromGit = false;
+      }
       // Git puts a tab after a name that has a space.
-      const path = pathOf(line.slice(4).replace(/[\t\r]$/, ""));
-      if (path !== "/dev/null") file.path = path;
+      const name = line.slice(4).replace(/[\t\r]$/, "");
+      // Only git's names have a prefix and quotes. In an approval's diff, `a/b.txt` is a file in the folder `a`.
+      const isPair = /^"?a\//.test(file.path) && /^"?b\//.test(name);
+      if (name !== "/dev/null") file.path = isFromGit || isPair ? pathOf(name) : name;
       awaitsNames = false;
     } else if (!line.startsWith("index ")) {
       if (hunk)
@@ -82,7 +90,9 @@ export function parsePatch(patch: string): FilePatch[] {
         ];
       file ??= begin("");
       if (line.startsWith("rename to ")) file.path = unquote(line.slice("rename to ".length));
-      file.lines.push({ kind: "note", text: line, hunk: hunk?.[0] });
+      // This line repeats the names, in git's quotes.
+      const isBinary = isFromGit && BINARY.test(line);
+      file.lines.push({ kind: "note", text: isBinary ? "A binary file." : line, hunk: hunk?.[0] });
     }
   }
   return files;
