@@ -1,20 +1,24 @@
 import { post, remove } from "./api/client";
 import { useList, usePolling } from "./api/query";
+import { useEntries } from "./api/settings";
 import type { Schemas } from "./api/types";
+import { ENVIRONMENT, NewEnvironment } from "./settings/environmentEntry";
 import { Action, Destroy, say } from "./ui/Action";
 import { DialogButton } from "./ui/Dialog";
-import { Field, Form, type Values } from "./ui/Form";
+import { EntryActions } from "./ui/EntryForm";
 import { LogsButton } from "./ui/Logs";
 import { List, Page, Row, Section, Status, Time } from "./ui/Page";
 
 async function test(path: string) {
   const { id, error, sandbox } = await post<Schemas["Environment"]>(`${path}/test`);
-  say(error ?? `${id} is ready.${sandbox ? ` Sandbox: ${sandbox}` : ""}`);
+  if (error) throw new Error(error);
+  say(`${id} is ready.${sandbox ? ` Sandbox: ${sandbox}` : ""}`);
 }
 
 export function Environments() {
-  usePolling("environment");
-  const environments = useList<Schemas["Environment"]>("/environments", ["turn", "environment"]);
+  usePolling("settings");
+  const entries = useEntries("environments").data;
+  const environments = useList<Schemas["Environment"]>("/environments", ["turn", "environment", "settings"]);
   const processes = useList<Schemas["Process"]>("/processes", ["tool", "command"]);
   return (
     <Page
@@ -28,6 +32,7 @@ export function Environments() {
       <List query={environments} empty="There are no environments.">
         {({ id, address, status, error, sandbox }) => {
           const path = `/environments/${id}`;
+          const listed = entries?.find(({ name }) => name === id);
           return (
             <Row key={id} title={id} detail={[address, sandbox].filter(Boolean).join(" · ")} error={error}>
               <Status status={status} />
@@ -35,12 +40,12 @@ export function Environments() {
                 Test
               </Action>
               <LogsButton path={path} />
-              {id !== "local" && (
-                <Destroy
-                  verb="Remove"
-                  what={id}
+              {listed && (
+                <EntryActions
+                  kind={ENVIRONMENT}
+                  listed={listed}
                   effect="Sessions that work there can no longer run."
-                  run={() => remove(path)}
+                  onRemove={() => remove(path)}
                 />
               )}
             </Row>
@@ -66,26 +71,5 @@ export function Environments() {
         </List>
       </Section>
     </Page>
-  );
-}
-
-function NewEnvironment({ onDone }: { onDone: () => void }) {
-  const add = ({ address = "", ...rest }: Values) =>
-    post("/environments", { ...rest, [/^wss?:/.test(address) ? "url" : "ssh"]: address }).then(onDone);
-  return (
-    <Form submit="Add" onSubmit={add}>
-      <Field label="Name" name="id" required />
-      <Field
-        label="Address"
-        name="address"
-        placeholder="me@host"
-        hint="An SSH destination, or an executor's wss:// address."
-        required
-      />
-      <div class="pairs">
-        <Field label="Token" name="token" type="password" hint="For wss:// only." />
-        <Field label="Certificate fingerprint" name="fingerprint" hint="For wss:// only." />
-      </div>
-    </Form>
   );
 }

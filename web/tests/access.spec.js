@@ -1,4 +1,4 @@
-import { button, call, expect, expectAccessible, field, PHONE, row, test } from "./support/fixtures.js";
+import { button, call, expect, expectAccessible, field, PHONE, row, snapshot, test } from "./support/fixtures.js";
 import { playPushService } from "./support/push.js";
 
 test("a phone pairs by six digits, approves, and is signed out when revoked", async ({
@@ -32,7 +32,15 @@ test("a phone pairs by six digits, approves, and is signed out when revoked", as
   await expect(() => expect(server.read("shop/note.txt")).toBe("hello\n")).toPass();
   await expect(phone.getByRole("link", { name: "Settings" })).toHaveCount(0);
 
+  await expect(page.getByRole("dialog")).toContainText("My phone is now paired");
+  await expect(field(page, "Pairing code")).toHaveCount(0);
+  await snapshot(page, "paired");
   await button(page, "Done").click();
+  await button(row(page, "My phone"), "Edit").click();
+  await field(page, "Role").selectOption("viewer");
+  await button(page, "Save").click();
+  await expect(row(page, "My phone")).toContainText("viewer");
+  await snapshot(page, "devices");
   await button(page, "Revoke My phone").click();
   await button(page, "Revoke").click();
   await expect(phone.getByRole("heading", { name: "Sign in to Drover" })).toBeVisible();
@@ -91,6 +99,20 @@ test("a viewer sees what waits, and has no controls", async ({ page, server, mod
   await open(`/sessions/${await server.run("Add a note", { mode: "ask" })}`, "viewer");
   await expect(page.getByText("This device can only watch.")).toBeVisible();
   await expect(page.getByRole("main").getByRole("button")).toHaveCount(0);
+});
+
+test("a code that no longer works is taken off the screen", async ({ page, server, open }) => {
+  const { code } = await server.api("POST", "/pairing-codes", {});
+  const { device } = await server.api("POST", "/pair", { code, name: "Lost" });
+  await open("/settings/devices");
+  await button(page, "Pair a device").click();
+  await button(page, "Show a code").click();
+  await expect(field(page, "Pairing code")).toBeVisible();
+  // Revoking a device cancels all unused codes.
+  await server.api("DELETE", `/devices/${device.id}`);
+  await button(page, "Show a new code").click();
+  await server.api("POST", "/pair", { code: await field(page, "Pairing code").textContent(), name: "Found" });
+  await expect(page.getByRole("dialog")).toContainText("Found is now paired");
 });
 
 test("wrong codes bring a wait, and the page says how long", async ({ page, server }) => {

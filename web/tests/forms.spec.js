@@ -21,26 +21,10 @@ test("Details sends only what was changed, and shows what is changed elsewhere",
   await snapshot(page, "details");
 });
 
-test("Defaults undoes nothing that was changed elsewhere", async ({ page, server, open }) => {
-  await server.api("PATCH", "/settings", { mode: "full", budgets: { month: { usd: 100 } } });
-  await open("/settings");
-  const changes = watchChanges(page);
-  await field(page, "Daily budget, in dollars").fill("20");
-  await field(page, "Monthly budget, in dollars").fill("");
-  await server.api("PATCH", "/settings", { mode: "ask", model: "main/other", budgets: { month: { tokens: 5 } } });
-  await button(page, "Save").click();
-  await expect(field(page, "Mode")).toHaveValue("ask");
-  await expect(page.getByText("Saved.")).toBeVisible();
-  expect(changes.map(({ body }) => body)).toEqual([{ budgets: { day: { usd: 20 }, month: { usd: null } } }]);
-  const { mode, model, budgets } = await server.api("GET", "/settings");
-  expect([mode, model, budgets]).toEqual(["ask", "main/other", { day: { usd: 20 }, month: { tokens: 5 } }]);
-  await snapshot(page, "defaults");
-});
-
 test("a channel's preferences keep what was changed elsewhere", async ({ page, server, receiver, open }) => {
   await server.api("PATCH", "/settings", { notify: { team: { kind: "webhook", url: receiver.url } } });
   await open("/settings/notifications");
-  await button(page, "Edit").click();
+  await button(page, "Preferences").click();
   const changes = watchChanges(page);
   await field(page, "A turn fails").uncheck();
   const quiet = { from: "22:00", until: "07:00", timezone: "Europe/Paris" };

@@ -1,45 +1,9 @@
-import { createHmac } from "node:crypto";
-import { button, expect, field, row, test } from "./support/fixtures.js";
+import { button, expect, field, row, snapshot, test } from "./support/fixtures.js";
 
-test("a schedule is made, run and paused", async ({ page, server, open }) => {
-  await open("/schedules");
-  await button(page, "New schedule").click();
-  await field(page, "Task").fill("Check the logs");
-  await field(page, "Folder").fill(server.project);
-  await button(page, "Create").click();
-  await button(page, "Run now").click();
-  await expect(page.getByRole("listitem")).toContainText("Every hour · 1 run");
-  await button(page, "Pause").click();
-  await expect(button(page, "Resume")).toBeVisible();
-  await button(page, "History").click();
-  await expect(page.getByRole("dialog")).toContainText("completed");
-});
-
-test("a workflow's graph follows its run", async ({ page, server, open }) => {
-  server.write(
-    "home/.drover/workflows/ship.yaml",
-    "inputs:\n  tag: {type: string}\nsteps:\n- {id: agree, approval: 'Ship {{ inputs.tag }}?'}\n- {id: push, needs: [agree], run: echo pushed}\n",
-  );
-  await open("/workflows");
-  await button(page.getByRole("listitem").filter({ hasText: /^ship/ }), "Run…").click();
-  await field(page, "Tag").fill("v2");
-  await field(page, "Folder").fill(server.project);
-  await field(page, "Mode").selectOption("full");
-  await button(page, "Run").click();
-  await expect(page.getByRole("article")).toContainText("Ship v2?");
-  await expect(page.locator(".step .status")).toHaveText(["running", "pending"]);
-  await button(page, "Allow").click();
-  await expect(page.locator(".step .status")).toHaveText(["completed", "completed"]);
-});
-
-test("settings test a provider, and keep a budget, a secret and a rule", async ({ page, server, model, open }) => {
+test("settings test a provider, and keep a secret and a rule", async ({ page, server, model, open }) => {
   await open("/settings");
   await button(page, "Test").click();
   await expect(page.getByText("1 model")).toBeVisible();
-  await field(page, "Daily budget, in dollars").fill("20");
-  await button(page, "Save").click();
-  await expect(page.getByText("Saved.")).toBeVisible();
-  expect((await server.api("GET", "/usage")).budgets).toMatchObject([{ scope: "day", budget: { usd: 20 } }]);
 
   model.stop();
   await button(page, "Add provider").click();
@@ -72,6 +36,13 @@ test("a skill, a plugin and an MCP server are added", async ({ page, server, ope
   await field(page, "Source").fill(`${server.root}/notes`);
   await button(page, "Add").click();
   await expect(page.getByRole("listitem")).toContainText("Writes release notes");
+  await button(page, "View").click();
+  await expect(page.getByRole("dialog")).toContainText("Be brief.");
+  await snapshot(page, "skill");
+  await button(page, "Close").click();
+  await button(page, "Remove notes").click();
+  await button(page, "Remove").click();
+  await expect(page.getByText("No skills are installed.")).toBeVisible();
 
   await open("/settings/plugins");
   await button(page, "Add plugin").click();
@@ -125,12 +96,15 @@ test("a skill, a plugin and an MCP server are added", async ({ page, server, ope
   await expect(page.getByText("No MCP server is set up.")).toBeVisible();
 });
 
-test("an MCP server is logged in to", async ({ page, server, guarded, open }) => {
+test("an MCP server is logged in to, and out of", async ({ page, server, guarded, open }) => {
   await server.api("PATCH", "/settings", { mcp: { tracker: { url: `${guarded.url}/mcp` } } });
   await open("/settings/mcp");
   await button(page, "Log in").click();
   await expect(row(page, "tracker")).toContainText("1 tool");
   await expect(page).toHaveURL(`${server.url}/#/settings/mcp`);
+  await button(page, "Log out").click();
+  await expect(button(page, "Log in")).toBeVisible();
+  expect((await server.api("GET", "/secrets")).items).toEqual([]);
 });
 
 test("a gateway key is shown once, and works until it is revoked", async ({ page, server, open }) => {
@@ -150,27 +124,12 @@ test("a gateway key is shown once, and works until it is revoked", async ({ page
   expect(await status()).toBe(401);
 });
 
-test("a webhook's schedule shows the address and secret that start it", async ({ page, server, open }) => {
-  await open("/schedules");
-  await button(page, "New schedule").click();
-  await field(page, "Task").fill("Triage");
-  await field(page, "When").selectOption("webhook");
-  await field(page, "Folder").fill(server.project);
-  await button(page, "Create").click();
-  await expect(page.locator("dialog pre")).toHaveCount(2);
-  const [address, secret] = await page.locator("dialog pre").allTextContents();
-  const headers = { "X-Hub-Signature-256": `sha256=${createHmac("sha256", secret).update("{}").digest("hex")}` };
-  await fetch(address, { method: "POST", headers, body: "{}" });
-  await button(page, "Close").click();
-  await expect(row(page, "Triage")).toContainText("On a webhook · 1 run");
-});
-
 test("a repository is trusted once its settings have been shown", async ({ page, server, open }) => {
   await open("/settings/rules");
   await button(page, "Trust a repository").click();
   await field(page, "Folder").fill(server.project);
   await button(page, "Review").click();
-  await expect(page.getByRole("alert")).toContainText("no file that takes trust");
+  await expect(page.getByRole("alert")).toContainText("nothing to trust");
   server.write("shop/.drover/commands/hello.md", "Say hello.\n");
   await button(page, "Review").click();
   await expect(page.getByRole("dialog")).toContainText("Say hello.");

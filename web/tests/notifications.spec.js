@@ -111,7 +111,7 @@ test("settings show each channel, and what became of its deliveries", async ({ p
   const chat = { kind: "telegram", token_secret: "unset", base_url: receiver.url, cwd: server.project };
   await server.api("PATCH", "/settings", { chat: { bot: chat }, notifications: { burst_seconds: 0 } });
   await open("/settings/notifications");
-  await expect(row(page, "telegram · chat")).toContainText("failed");
+  await expect(row(page, "Telegram")).toContainText("failed");
   await button(page, "Add channel").click();
   await field(page, "Name").fill("team");
   await field(page, "Kind").selectOption("webhook");
@@ -120,10 +120,10 @@ test("settings show each channel, and what became of its deliveries", async ({ p
   await button(page, "Test").click();
   await expect(row(page, "A test from Drover")).toContainText("sent");
 
-  await button(page, "Edit").click();
+  await button(page, "Preferences").click();
   await field(page, "A turn fails").uncheck();
   await button(page, "Save").click();
-  await expect(row(page, "webhook · 6 of 7 categories")).toContainText("ready");
+  await expect(row(page, `webhook · ${receiver.url} · 6 of 7 categories`)).toContainText("ready");
   await button(page, "Secret").click();
   await expect(page.getByRole("dialog")).toContainText("whsec_");
   await page.keyboard.press("Escape");

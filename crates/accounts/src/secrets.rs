@@ -25,14 +25,14 @@ pub struct Secrets {
     config: Arc<Config>,
     /// Held from a write until the settings have it, so that they never end up with an older value.
     changing: tokio::sync::Mutex<()>,
-    /// Held while an entry of the settings is added, so that none comes to use a secret that another then takes back.
-    pub adding_entry: tokio::sync::Mutex<()>,
+    /// Held while an entry of the settings is changed, so that none comes to use a secret that another then deletes.
+    pub editing_entry: tokio::sync::Mutex<()>,
 }
 
 impl Secrets {
     /// Decrypts the stored secrets into the settings.
     pub async fn load(store: Store, cipher: Arc<Cipher>, config: Arc<Config>) -> Result<Arc<Self>> {
-        let secrets = Self { store, cipher, config, changing: Default::default(), adding_entry: Default::default() };
+        let secrets = Self { store, cipher, config, changing: Default::default(), editing_entry: Default::default() };
         secrets.reload().await?;
         Ok(Arc::new(secrets))
     }
@@ -149,7 +149,7 @@ impl Secrets {
         Ok(String::from_utf8_lossy(&value).into_owned())
     }
 
-    /// A secret as the API lists it: without its value, and with the providers that use it.
+    /// A secret as the API lists it: without its value, and with the entries that use it.
     fn describe(&self, settings: &Settings, secret: &SealedSecret) -> Secret {
         let name = &secret.name;
         // A provider's `keys` are not values. Each names the variable or the stored secret that holds one.
@@ -158,10 +158,14 @@ impl Secrets {
             settings.providers().iter().filter(|p| p.keys.iter().any(|key| key.name() == name)).collect();
         let is_shadowed = settings.has_variable(name) && users.iter().any(|provider| provider.keys.contains(&variable));
         let unused = is_shadowed.then(|| format!("the server has a variable {name}, which is used instead"));
+        let mut used_by: Vec<_> = users.iter().map(|provider| provider.name.clone()).collect();
+        let mut entries = settings.entries_using(name);
+        entries.retain(|entry| used_by.iter().all(|provider| *entry != format!("providers.{provider}")));
+        used_by.extend(entries);
         Secret {
             name: name.clone(),
             updated_at: secret.updated_at,
-            used_by: users.iter().map(|provider| provider.name.clone()).collect(),
+            used_by,
             error: self.decrypt(secret).err().map(|error| error.to_string()).or(unused),
         }
     }

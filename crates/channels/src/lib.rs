@@ -5,6 +5,7 @@
 
 mod change_news;
 mod chat;
+mod identity;
 mod manage;
 mod notify;
 mod send_error;
@@ -24,6 +25,8 @@ const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 const POSITIONS_SCOPE: &str = "positions";
 /// The scope of the key-value rows that hold each channel's latest error, which is null if it works.
 const HEALTH_SCOPE: &str = "health";
+/// The scope of the key-value rows that hold the random part of each webhook's signing secret, if it has one.
+const SALTS_SCOPE: &str = "signing salts";
 /// Added to a chat's name in [`HEALTH_SCOPE`], for errors in posting as opposed to errors in connecting.
 const POSTING_SUFFIX: &str = " posting";
 /// How many events a reader of the feed may skip before it saves its position. After a restart it reads them again.
@@ -61,6 +64,11 @@ impl Channels {
         let mut senders = TaskSet::default();
         let mut bots = TaskSet::default();
         loop {
+            // This comes first, so that no task works with what is left of an earlier channel. With a full disk, the
+            // channels are served all the same.
+            if let Err(error) = self.follow_declarations().await {
+                tracing::warn!("cannot record which channels there are: {error}");
+            }
             // The targets are the notification channels in the settings, and the devices that take push messages.
             let names: Vec<_> = retry_store(|| self.targets()).await.into_keys().collect();
             // The router turns the feed's events into *deliveries*: a stored row for each notification and channel,

@@ -25,7 +25,8 @@ impl Channels {
         for (name, target) in self.targets().await? {
             let (status, error) = self.health(&name, Health::Idle).await?;
             let preferences = Some(self.preferences(&name).await?);
-            channels.push(Channel { name, kind: target.kind().to_owned(), status, error, preferences });
+            let address = settings.shown_entry("notify", &name).and_then(|entry| entry.address);
+            channels.push(Channel { name, kind: target.kind().to_owned(), address, status, error, preferences });
         }
         let chats: Vec<_> = settings
             .chats()
@@ -34,7 +35,7 @@ impl Channels {
         for (name, is_slack) in chats {
             let kind = if is_slack { "slack" } else { "telegram" };
             let (status, error) = self.health(&name, Health::Starting).await?;
-            channels.push(Channel { name, kind: kind.to_owned(), status, error, preferences: None });
+            channels.push(Channel { name, kind: kind.to_owned(), address: None, status, error, preferences: None });
         }
         Ok(channels)
     }
@@ -127,6 +128,7 @@ impl Channels {
                 if declared.kind == drover_config::NotifyKind::Webhook && declared.signing_secret.is_none() =>
             {
                 self.default_signing_secret(name)
+                    .await
                     .map_err(|failure| Error::Conflict { code: "no_secret", detail: failure.message })
             }
             _ => Err(Error::Conflict {
@@ -153,7 +155,7 @@ fn patched(Preferences { mut muted, quiet }: Preferences, patch: PreferencesPatc
     let hours = QuietHours {
         from: patch.quiet_from.unwrap_or(stored.from),
         until: patch.quiet_until.unwrap_or(stored.until),
-        timezone: patch.timezone.or(stored.timezone),
+        timezone: patch.timezone.or(stored.timezone).filter(|zone| !zone.is_empty()),
     };
     match (hours.from.is_empty(), hours.until.is_empty()) {
         (true, true) => Ok(Preferences { muted, quiet: None }),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::protocol::{Channel, Delivery, DeliveryQuery, Page, Preferences, SigningSecret};
+use crate::protocol::{Channel, Delivery, DeliveryQuery, Page, Preferences, PreferencesPatch, SigningSecret};
 use crate::{Client, Error};
 
 /// Channels.
@@ -20,6 +20,11 @@ impl Client {
     /// Sets which notifications a channel gets, and when.
     pub async fn set_preferences(&self, name: &str, preferences: &Preferences) -> Result<Channel, Error> {
         self.put(&["channels", name, "preferences"], preferences).await
+    }
+
+    /// Changes some of a channel's preferences, and leaves the rest as they are.
+    pub async fn update_preferences(&self, name: &str, patch: &PreferencesPatch) -> Result<Channel, Error> {
+        self.patch(&["channels", name, "preferences"], patch).await
     }
 
     /// Sends a test message now, and says whether it was delivered.

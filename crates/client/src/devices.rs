@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
-use crate::protocol::{Device, DeviceId, IssuedDevice, Me, NewPairingCode, Page, PairingCode};
+use crate::protocol::{Device, DeviceId, DevicePatch, IssuedDevice, Me, NewPairingCode, Page, PairingCode};
 use crate::{Client, Error};
 
 /// Devices.
@@ -21,6 +21,16 @@ impl Client {
     /// All devices, on one page.
     pub async fn devices(&self) -> Result<Page<Device>, Error> {
         self.get(&["devices"]).await
+    }
+
+    /// Changes a device's name or role.
+    pub async fn update_device(&self, id: &DeviceId, patch: &DevicePatch) -> Result<Device, Error> {
+        self.patch(&["devices", id.as_str()], patch).await
+    }
+
+    /// Forgets all wrong codes and passwords, which ends the wait before the next try to sign in.
+    pub async fn unlock_sign_in(&self) -> Result<(), Error> {
+        self.delete(&["sign-in", "attempts"]).await
     }
 
     /// Gives a device a new token, in place of its old one.

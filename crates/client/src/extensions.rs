@@ -30,6 +30,11 @@ impl Client {
         self.with_long_timeout()?.post(&["skills"], new).await
     }
 
+    /// Deletes a skill from Drover's home.
+    pub async fn remove_skill(&self, name: &str) -> Result<(), Error> {
+        self.delete(&["skills", name]).await
+    }
+
     /// The slash commands that a session in that folder would have, on one page.
     pub async fn commands(&self, query: &PlaceQuery) -> Result<Page<SlashCommand>, Error> {
         self.list(&["commands"], query).await

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::protocol::{AddedEntry, NewEntry, Node, Page, Process, ServerStatus, Shutdown};
+use crate::protocol::{AddedEntry, EntryPatch, NewEntry, Node, Page, Process, ServerStatus, SettingsEntry, Shutdown};
 use crate::transport::Body;
 use crate::{Client, Error};
 
@@ -31,6 +31,26 @@ impl Client {
     /// Adds an entry to a section such as `providers` or `mcp`. A name in use is refused, and a refusal changes nothing.
     pub async fn add_entry(&self, section: &str, new: &NewEntry) -> Result<AddedEntry, Error> {
         self.post(&["settings", section], new).await
+    }
+
+    /// The entries of a section, also those that have an error, on one page.
+    pub async fn entries(&self, section: &str) -> Result<Page<SettingsEntry>, Error> {
+        self.get(&["settings", section]).await
+    }
+
+    /// One entry, with its whole address, which may hold a token.
+    pub async fn entry(&self, section: &str, name: &str) -> Result<SettingsEntry, Error> {
+        self.get(&["settings", section, name]).await
+    }
+
+    /// Changes some values of an entry. A refusal changes nothing.
+    pub async fn update_entry(&self, section: &str, name: &str, patch: &EntryPatch) -> Result<SettingsEntry, Error> {
+        self.patch(&["settings", section, name], patch).await
+    }
+
+    /// Removes an entry, with the secrets that were stored for it alone.
+    pub async fn remove_entry(&self, section: &str, name: &str) -> Result<(), Error> {
+        self.delete(&["settings", section, name]).await
     }
 
     /// The OpenAPI description of the routes.

@@ -32,6 +32,7 @@ mod saved_file;
 mod sdk_variables;
 mod service;
 mod settings;
+mod shown_entry;
 mod store;
 mod text;
 mod values;
@@ -65,6 +66,7 @@ pub use saved_file::SavedFile;
 pub use sdk_variables::{address_variables, is_same_server};
 pub use service::Service;
 pub use settings::{Agent, Budget, Budgets, Executor, Mechanism, Server, Settings};
+pub use shown_entry::secret_names;
 pub use values::{List, ModelName, SecretName, WebUrl, is_name};
 
 /// Why the home, the settings or a secret could not be used.

@@ -27,7 +27,7 @@ impl Extensions {
             *warning = warning.replace(&*fetched.folder.to_string_lossy(), ".");
         }
         if skills.is_empty() {
-            let why = warnings.first().cloned().unwrap_or_else(|| format!("no folder there has a {ENTRY}"));
+            let why = warnings.first().cloned().unwrap_or_else(|| format!("no folder in it contains a {ENTRY}"));
             return Err(Error::invalid("no_skills", format!("{} has no skill: {why}", new.source)));
         }
         // Repositories often hold a copy for each agent.
@@ -36,12 +36,12 @@ impl Extensions {
         let repeats = skills.extract_if(.., |skill| !seen.insert(skill.name.clone()));
         for skill in repeats {
             let entry = skill.entry.replace(&*root, ".");
-            warnings.push(format!("{entry} is left out, since another skill there has its name"));
+            warnings.push(format!("{entry} was skipped because another skill there has the same name"));
         }
         let folder = self.home.join("skills");
         if let Some(taken) = skills.iter().find(|skill| !new.replace && folder.join(&skill.name).exists()) {
             let detail = format!(
-                "there is a skill {} in {} already; say so if it is to be replaced",
+                "a skill named {} already exists in {}; remove it first, or replace it with --replace",
                 taken.name,
                 folder.display()
             );

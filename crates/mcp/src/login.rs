@@ -45,7 +45,7 @@ impl Server {
                 .register_client("Drover", redirect_uri, &scopes.iter().map(String::as_str).collect::<Vec<_>>())
                 .await;
             let registered = registered
-                .map_err(|error| format!("{error}; if it takes no registrations, set client_id for the server"))?;
+                .map_err(|error| format!("{error}; if the server does not let clients register, set its client_id"))?;
             request.client_id = Some(registered.client_id);
             request.client_secret = registered.client_secret;
         }
@@ -58,10 +58,14 @@ impl Server {
 
     /// Takes the address that the browser was sent back to, and connects anew.
     pub async fn finish_login(&self, callback: &str) -> Result<(), String> {
-        let session = self.login.lock().take().ok_or("no login is under way; begin again")?;
+        let session = self.login.lock().take().ok_or("no login is in progress; start the login again")?;
         session.handle_callback_url(callback).await.map_err(error_text)?;
         self.restart();
         Ok(())
+    }
+
+    pub fn is_logged_in(&self) -> bool {
+        self.connector.tokens.load().is_some()
     }
 
     pub async fn log_out(&self) -> Result<(), String> {

@@ -114,6 +114,9 @@ pub struct Channel {
     pub name: String,
     /// `webhook`, `ntfy`, `desktop`, `push`, `telegram` or `slack`.
     pub kind: String,
+    /// The server that a webhook or ntfy sends to, without the rest of the address, which may be secret.
+    #[serde(default)]
+    pub address: Option<String>,
     /// The health of a chat's connection, or of the latest delivery.
     pub status: Health,
     pub error: Option<String>,

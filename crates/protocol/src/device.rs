@@ -44,6 +44,15 @@ pub struct Device {
     pub seen_at: Timestamp,
 }
 
+/// The body of `PATCH /devices/{id}`, which gives the [`Device`]. What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(default, deny_unknown_fields)]
+pub struct DevicePatch {
+    pub name: Option<String>,
+    pub role: Option<DeviceRole>,
+}
+
 /// The body of `POST /pairing-codes`, which returns 201 and a [`PairingCode`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
@@ -58,10 +67,22 @@ pub struct NewPairingCode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PairingCode {
+    /// Its id in `GET /pairing-codes`. It lets nobody in.
+    #[serde(default)]
+    pub id: String,
     /// Six digits; or with `link_only`, the secret that ends the link.
     pub code: Hidden,
     /// The address to open on the new device. It ends with a secret.
     pub link: Hidden,
+    pub role: DeviceRole,
+    pub expires_at: Timestamp,
+}
+
+/// A pairing code that can still be used. `GET /pairing-codes` gives a page of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct UnusedPairingCode {
+    pub id: String,
     pub role: DeviceRole,
     pub expires_at: Timestamp,
 }

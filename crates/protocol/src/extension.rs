@@ -48,6 +48,9 @@ pub struct McpServer {
     pub error: Option<String>,
     /// Whether it has asked for an OAuth login, which `POST /mcp/{name}/login` starts.
     pub needs_login: bool,
+    /// Whether the tokens of a login are stored, which `DELETE /mcp/{name}/login` deletes.
+    #[serde(default)]
+    pub logged_in: bool,
     /// Its tools, by the names that the model sees.
     pub tools: Vec<String>,
 }

@@ -77,7 +77,7 @@ pub struct IssuedKey {
 pub struct Secret {
     pub name: String,
     pub updated_at: Timestamp,
-    /// The providers that take a key from it.
+    /// The providers that take a key from it, by name, and the other entries that use it, as `SECTION.NAME`.
     pub used_by: Vec<String>,
     /// Why it is not in use: it cannot be decrypted, or an environment variable of the server overrides it.
     pub error: Option<String>,

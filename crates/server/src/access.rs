@@ -98,14 +98,15 @@ pub(crate) async fn check(
         return Ok(refuse(request, Problem::new(StatusCode::FORBIDDEN, "forbidden", detail)));
     }
     let is_device = me.device.is_some();
+    let role = me.role;
     request.extensions_mut().insert(me);
     let response = next.run(request).await;
-    // A device's stream ends when its token is revoked.
+    // A device's stream ends when its token is revoked, or its role changes.
     if is_device
         && is_event_stream(&response)
         && let Some(token) = token
     {
-        let revoked = authenticator.devices.wait_until_revoked(token);
+        let revoked = authenticator.devices.wait_until_revoked(token, role);
         return Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))));
     }
     Ok(response)

@@ -4,7 +4,7 @@
 //!
 //! A device's `role` is what it may do: viewer, approver or owner. The table `memos` holds the key-value rows.
 
-use drover_protocol::{Device, DeviceId, DeviceRole, Timestamp};
+use drover_protocol::{Device, DeviceId, DevicePatch, DeviceRole, Timestamp, UnusedPairingCode};
 
 use crate::{
     KeyValue, Result, Store, Topic, key_values,
@@ -75,10 +75,31 @@ impl Store {
         .await
     }
 
-    /// Whether any pairing code is still valid.
-    pub async fn has_pairing_code(&self, now: Timestamp) -> Result<bool> {
+    /// The pairing codes that are still valid, the oldest first. The id of each is the hash of its link.
+    pub async fn pairing_codes(&self, now: Timestamp) -> Result<Vec<UnusedPairingCode>> {
+        let query = "SELECT link, role, expires_at FROM pairing_codes WHERE expires_at > ?1 ORDER BY expires_at";
         self.read(move |sql| {
-            Ok(sql.query_one("SELECT 1 FROM pairing_codes WHERE expires_at > ?1", args![now], |_| Ok(()))?.is_some())
+            sql.query_all(query, args![now], |row| {
+                Ok(UnusedPairingCode { id: row.get(0)?, expires_at: row.get(2)?, role: role_from_row(row, 1)? })
+            })
+        })
+        .await
+    }
+
+    /// Changes a device's name or role. `None` if there is no such device. If an owner loses its role, unused pairing
+    /// codes are dropped, since it may have made one to come back with.
+    pub async fn update_device(&self, id: DeviceId, patch: DevicePatch) -> Result<Option<Device>> {
+        self.write_and_hint(Topic::Devices, move |sql| {
+            let query = format!("SELECT {COLUMNS} FROM devices WHERE id = ?1");
+            let Some(old) = sql.query_one(&query, args![id], device_from_row)? else { return Ok(None) };
+            let role = patch.role.unwrap_or(old.role);
+            if old.role == DeviceRole::Owner && role != DeviceRole::Owner {
+                sql.execute_deferred("DELETE FROM pairing_codes", &[])?;
+            }
+            let name = patch.name.unwrap_or(old.name);
+            let update = "UPDATE devices SET name = ?2, role = ?3 WHERE id = ?1";
+            sql.execute_deferred(update, args![id, name, role.to_string()])?;
+            Ok(Some(Device { name, role, ..old }))
         })
         .await
     }

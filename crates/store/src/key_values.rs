@@ -69,6 +69,15 @@ impl Store {
         .await
     }
 
+    /// Deletes all the rows of a scope.
+    pub async fn clear_key_values(&self, scope: &str) -> Result<()> {
+        let scope = scope.to_owned();
+        self.write_and_hint(Topic::KeyValues, move |sql| {
+            sql.execute_deferred("DELETE FROM memos WHERE scope = ?1", args![scope])
+        })
+        .await
+    }
+
     /// Stores both rows, unless the first is there already. Gives the value that the first then has.
     pub async fn put_key_value_if_absent<T: DeserializeOwned + Send + 'static>(
         &self,

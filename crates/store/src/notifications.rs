@@ -91,10 +91,15 @@ impl Store {
             self.read(|sql| sql.query_all("SELECT DISTINCT channel FROM notifications", &[], |row| row.get(0))).await?;
         removed_channels.retain(|channel| !channels.contains(channel));
         for channel in removed_channels {
-            self.write(move |sql| sql.execute_deferred("DELETE FROM notifications WHERE channel = ?1", args![channel]))
-                .await?;
+            self.drop_deliveries(&channel).await?;
         }
         Ok(())
+    }
+
+    pub async fn drop_deliveries(&self, channel: &str) -> Result<()> {
+        let channel = channel.to_owned();
+        self.write(move |sql| sql.execute_deferred("DELETE FROM notifications WHERE channel = ?1", args![channel]))
+            .await
     }
 
     /// The hundred deliveries of a channel that are due first.

@@ -1,80 +1,82 @@
-import { useState } from "preact/hooks";
 import { useList, usePolling, useQuery } from "../api/query";
-import { addEntry, patchSettings } from "../api/settings";
+import { useEntries, type ListedEntry } from "../api/settings";
 import type { Device, Schemas } from "../api/types";
-import { Action, Destroy, say } from "../ui/Action";
+import { Action, say } from "../ui/Action";
 import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
-import { Field, Form, Select } from "../ui/Form";
+import { AddEntry, EntryActions } from "../ui/EntryForm";
 import { List, Loaded, Row, Section, Status } from "../ui/Page";
+import { Bots } from "./Bots";
 import { CATEGORIES, pathOf, testChannel } from "./channel";
+import { CHANNEL } from "./channelEntry";
 import { Deliveries } from "./Deliveries";
 import { PreferencesForm } from "./PreferencesForm";
 
-const KINDS = { ntfy: "ntfy", webhook: "Webhook", desktop: "The server's desktop" };
+/** A channel that works, its entry in config.toml, or both. A browser has no entry, and a broken entry no channel. */
+type Item = { name: string; channel?: Schemas["Channel"]; listed?: ListedEntry };
 
 export function Channels() {
   usePolling("channel");
   const devices = useList<Device>("/devices", ["channel"]).data;
-  const inFile = useQuery<{ notify?: Record<string, { signing_secret?: string }> }>("/settings").data?.notify ?? {};
-  const nameOf = (channel: string) =>
-    devices?.find(({ id }) => channel === `device:${id}`)?.name ?? channel.replace(/^chat:/, "");
+  const { data: channels, error } = useList<Schemas["Channel"]>("/channels", ["channel"]);
+  const entries = useEntries("notify").data ?? [];
+  const nameOf = (channel: string) => devices?.find(({ id }) => channel === `device:${id}`)?.name ?? channel;
+
+  const items: Item[] | undefined = channels && [
+    // Only a chat bot has no preferences.
+    ...channels
+      .filter(({ preferences }) => preferences)
+      .map((channel) => ({ name: channel.name, channel, listed: entries.find(({ name }) => name === channel.name) })),
+    ...entries.filter(({ entry }) => !entry).map((listed) => ({ name: listed.name, listed })),
+  ];
   return (
     <>
-      <Section
-        title="Channels"
-        actions={<DialogButton label="Add channel">{(close) => <NewChannel onDone={close} />}</DialogButton>}
-      >
+      <Section title="Channels" actions={<AddEntry kind={CHANNEL} label="Add channel" />}>
         <List
-          query={useList<Schemas["Channel"]>("/channels", ["channel"])}
-          empty="No channel is set up. Add one, or switch on notifications under This device."
+          query={{ data: items, error }}
+          empty="No channels. Add one, or turn on this browser's notifications under This device."
         >
-          {(channel) => (
-            <Channel key={channel.name} channel={channel} title={nameOf(channel.name)} entry={inFile[channel.name]} />
-          )}
+          {(item) => <Channel key={item.name} {...item} title={nameOf(item.name)} />}
         </List>
       </Section>
+      <Bots channels={channels ?? []} />
       <Deliveries nameOf={nameOf} />
     </>
   );
 }
 
-function summary({ kind, preferences }: Schemas["Channel"]) {
-  if (!preferences) return `${kind} · chat`;
-  const { muted = [], quiet } = preferences;
+function summary({ kind, address, preferences }: Schemas["Channel"]) {
+  const { muted = [], quiet } = preferences ?? {};
   const all = Object.keys(CATEGORIES).length;
   const categories = muted.length ? `${all - muted.length} of ${all} categories` : "every category";
-  return [kind, categories, quiet && `quiet ${quiet.from}–${quiet.until}`].filter(Boolean).join(" · ");
+  return [kind, address, categories, quiet && `quiet ${quiet.from}–${quiet.until}`].filter(Boolean).join(" · ");
 }
 
-type Props = { channel: Schemas["Channel"]; title: string; entry?: { signing_secret?: string } };
-
-function Channel({ channel, title, entry }: Props) {
-  const { name, kind, status, error, preferences } = channel;
+function Channel({ name, title, channel, listed }: Item & { title: string }) {
+  const preferences = channel?.preferences;
   return (
-    <Row title={title} detail={summary(channel)} error={error}>
-      <Status status={status} />
+    <Row title={title} detail={channel && summary(channel)} error={listed?.error ?? channel?.error}>
+      <Status status={channel?.status ?? "failed"} />
       {preferences && (
         <>
           <Action class="quiet" run={() => testChannel(name).then(say)}>
             Test
           </Action>
-          <DialogButton class="quiet" label="Edit" title={`Notifications to ${title}`}>
+          <DialogButton class="quiet" label="Preferences" title={`Notifications to ${title}`}>
             {(close) => <PreferencesForm channel={name} preferences={preferences} onSaved={close} />}
           </DialogButton>
         </>
       )}
-      {kind === "webhook" && !entry?.signing_secret && (
+      {channel?.kind === "webhook" && listed?.entry && !listed.entry.signing_secret && (
         <DialogButton class="quiet" label="Secret" title={`The signing secret of ${title}`}>
           {() => <SigningSecret channel={name} />}
         </DialogButton>
       )}
-      {entry && (
-        <Destroy
-          verb="Remove"
-          what={title}
-          effect="Nothing more is sent there."
-          run={() => patchSettings({ notify: { [name]: null } })}
+      {listed && (
+        <EntryActions
+          kind={CHANNEL}
+          listed={listed}
+          effect="Nothing more is sent there. Its preferences, its secrets and its list of deliveries are deleted."
         />
       )}
     </Row>
@@ -84,28 +86,12 @@ function Channel({ channel, title, entry }: Props) {
 function SigningSecret({ channel }: { channel: string }) {
   return (
     <Loaded query={useQuery<Schemas["SigningSecret"]>(`${pathOf(channel)}/secret`)}>
-      {({ secret }) => <Code text={secret} />}
-    </Loaded>
-  );
-}
-
-function NewChannel({ onDone }: { onDone: () => void }) {
-  const [kind, setKind] = useState("ntfy");
-  return (
-    <Form submit="Add" onSubmit={({ name = "", ...entry }) => addEntry("notify", name, entry).then(onDone)}>
-      <div class="pairs">
-        <Field label="Name" name="name" required />
-        <Select label="Kind" name="kind" options={KINDS} onPick={setKind} />
-      </div>
-      {kind !== "desktop" && (
-        <Field
-          label="Address"
-          name="url"
-          type="url"
-          placeholder={kind === "ntfy" ? "https://ntfy.sh/a-long-secret-topic" : "https://"}
-          required
-        />
+      {({ secret }) => (
+        <>
+          <p>With this, the receiver can check that a message is from Drover, as Standard Webhooks describes.</p>
+          <Code text={secret} />
+        </>
       )}
-    </Form>
+    </Loaded>
   );
 }

@@ -1,21 +1,14 @@
 import { useState } from "preact/hooks";
-import { encode } from "uqr";
 import { post, remove, send } from "../api/client";
-import { refresh } from "../api/feed";
 import { useList, useQuery } from "../api/query";
 import type { Device, Me, Schemas } from "../api/types";
-import { Destroy } from "../ui/Action";
+import { Action, Destroy, say } from "../ui/Action";
 import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
+import { useEdits } from "../ui/edits";
 import { Field, Form, Select } from "../ui/Form";
-import { List, Loaded, Notice, Row, Section, Time } from "../ui/Page";
-
-const LOOPBACK = /^https?:\/\/(127\.|localhost\b|\[::1\])/;
-const ROLES = {
-  approver: "Approver: also answers the inbox",
-  viewer: "Viewer: only watches",
-  owner: "Owner: does everything",
-};
+import { List, Loaded, Row, Section, Time } from "../ui/Page";
+import { Pairing, ROLES } from "./Pairing";
 
 export function Devices() {
   const mine = useQuery<Me>("/me").data?.device?.id;
@@ -25,7 +18,7 @@ export function Devices() {
         title="Devices"
         actions={<DialogButton label="Pair a device">{(close) => <Pairing onDone={close} />}</DialogButton>}
       >
-        <List query={useList<Device>("/devices")} empty="No device is paired.">
+        <List query={useList<Device>("/devices", ["settings", "pairing"])} empty="No device is paired.">
           {({ id, name, role, created_at, seen_at }) => (
             <Row
               key={id}
@@ -43,6 +36,9 @@ export function Devices() {
               }
             >
               <span class="badge">{role}</span>
+              <DialogButton class="quiet" label="Edit" title={`Edit ${name}`}>
+                {(close) => <EditDevice id={id} name={name} role={role} isMine={id === mine} onDone={close} />}
+              </DialogButton>
               {id !== mine && (
                 <DialogButton class="quiet" label="Rotate" title={`Rotate the token of ${name}`}>
                   {() => <Rotation id={id} />}
@@ -58,49 +54,22 @@ export function Devices() {
           )}
         </List>
       </Section>
-      <Section title="Password">
+      <Section title="Signing in">
         <Password />
       </Section>
     </>
   );
 }
 
-function Pairing({ onDone }: { onDone: () => void }) {
-  const [offer, setOffer] = useState<Schemas["PairingCode"]>();
-  if (!offer)
-    return (
-      <Form submit="Show a code" onSubmit={async (values) => setOffer(await post("/pairing-codes", values))}>
-        <Select label="Role" name="role" options={ROLES} />
-      </Form>
-    );
-  const { size, data } = encode(offer.link, { border: 4 });
-  const squares = data.flatMap((row, y) => row.map((isDark, x) => (isDark ? `M${x} ${y}h1v1h-1z` : ""))).join("");
+type EditProps = { id: string; name: string; role: string; isMine: boolean; onDone: () => void };
+
+function EditDevice({ id, name, role, isMine, onDone }: EditProps) {
+  const { bind, save } = useEdits({ name, role });
   return (
-    <div class="stack pairing">
-      <svg viewBox={`0 0 ${size} ${size}`} role="img" aria-label="QR code of the pairing link">
-        <path d={squares} />
-      </svg>
-      <output class="digits" aria-label="Pairing code">
-        {offer.code}
-      </output>
-      <p class="muted">
-        Scan it, or type the digits at {offer.link.split("/#")[0]}. It works once, until{" "}
-        {new Date(offer.expires_at).toLocaleTimeString()}.
-      </p>
-      {LOOPBACK.test(offer.link) && (
-        <Notice tone="warn">
-          Only this machine can reach that address. For a phone, set <code>server.public_url</code>.
-        </Notice>
-      )}
-      <button
-        onClick={() => {
-          refresh();
-          onDone();
-        }}
-      >
-        Done
-      </button>
-    </div>
+    <Form submit="Save" onSubmit={() => save((changes) => send("PATCH", `/devices/${id}`, changes)).then(onDone)}>
+      <Field label="Name" required {...bind("name")} />
+      {!isMine && <Select label="Role" options={ROLES} {...bind("role")} />}
+    </Form>
   );
 }
 
@@ -119,14 +88,14 @@ function Rotation({ id }: { id: string }) {
       isDangerous
       onSubmit={async () => setToken((await post<Schemas["IssuedDevice"]>(`/devices/${id}/rotate`)).token)}
     >
-      <p>Its present token stops working. A browser has to sign in again.</p>
+      <p>This replaces its token, and the old one stops working. A browser has to sign in again.</p>
     </Form>
   );
 }
 
 function Password() {
   return (
-    <Loaded query={useQuery<{ password: boolean }>("/sign-in")}>
+    <Loaded query={useQuery<{ password: boolean }>("/sign-in", ["settings"])}>
       {({ password }) => (
         <ul class="rows">
           <Row
@@ -152,10 +121,21 @@ function Password() {
               <Destroy
                 verb="Remove"
                 what="the password"
-                effect="Signing in will take a code or a link."
+                effect="Devices will need a pairing code or a link to sign in."
                 run={() => remove("/password")}
               />
             )}
+          </Row>
+          <Row
+            title="Wrong codes and passwords"
+            detail="After five wrong tries, each further try has to wait. Links always work."
+          >
+            <Action
+              class="quiet"
+              run={() => remove("/sign-in/attempts").then(() => say("Signing in can be tried again now."))}
+            >
+              End the wait
+            </Action>
           </Row>
         </ul>
       )}

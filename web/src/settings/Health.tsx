@@ -1,12 +1,13 @@
 import { useList, useQuery } from "../api/query";
 import type { Schemas } from "../api/types";
 import { fromNow } from "../format";
+import { Notices } from "../ui/Notices";
 import { List, Loaded, Notice, Row, Section, Status } from "../ui/Page";
 
 export function Health() {
   return (
     <>
-      <Loaded query={useQuery<Schemas["ServerStatus"]>("/status", ["turn", "interaction"])}>
+      <Loaded query={useQuery<Schemas["ServerStatus"]>("/status", ["turn", "interaction", "settings"])}>
         {(status) => <Server status={status} />}
       </Loaded>
       <Section title="Agents">
@@ -36,19 +37,11 @@ function Server({ status }: { status: Schemas["ServerStatus"] }) {
   return (
     <Section title="Server">
       {errors.length === 0 && <Notice tone="good">The settings have no errors.</Notice>}
-      {errors.map((error) => (
-        <Notice key={error} tone="bad">
-          {error}
-        </Notice>
-      ))}
-      {notes.map((note) => (
-        <Notice key={note} tone="warn">
-          {note}
-        </Notice>
-      ))}
+      <Notices errors={errors} notes={notes} />
       {status.set_aside.map((id) => (
         <Notice key={id} tone="bad">
-          The session <a href={`#/sessions/${id}`}>{id}</a> cannot be replayed, and is set aside.
+          The session <a href={`#/sessions/${id}`}>{id}</a> is set aside, because its log is damaged. You can export or
+          delete it.
         </Notice>
       ))}
       <dl class="facts card">

@@ -7,8 +7,9 @@ import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
 import { Field, Form, TextArea, type Values } from "../ui/Form";
 import { LogsButton } from "../ui/Logs";
+import { Notices } from "../ui/Notices";
 import { List, Notice, Row, Section } from "../ui/Page";
-import { Source } from "./Extensions";
+import { Source } from "./Source";
 
 type Request = Partial<Schemas["NewPlugin"]>;
 /** A plugin that has been fetched to be shown, with the request that has fetched it. */
@@ -28,7 +29,7 @@ export function Plugins() {
   );
   return (
     <Section title="Plugins" actions={actions}>
-      <List query={useList<Schemas["Plugin"]>("/plugins")} empty="No plugins are installed.">
+      <List query={useList<Schemas["Plugin"]>("/plugins", ["settings"])} empty="No plugins are installed.">
         {(plugin) => <Installed key={plugin.name} plugin={plugin} />}
       </List>
     </Section>
@@ -46,14 +47,14 @@ function Installed({ plugin }: { plugin: Schemas["Plugin"] }) {
       ))}
       error={error ?? services.find((service) => service.error)?.error}
     >
-      <DialogButton label="Upgrade" title={`A newer ${name}`}>
+      <DialogButton label="Upgrade" title={`Upgrade or configure ${name}`}>
         {(close) => <Upgrade installed={plugin} onDone={close} />}
       </DialogButton>
       <LogsButton path={`/plugins/${name}`} />
       <Destroy
         verb="Remove"
         what={name}
-        effect="All that it provides goes with it."
+        effect="Its skills, commands, hooks and servers are removed with it."
         run={() => remove(`/plugins/${name}`)}
       />
     </Row>
@@ -79,7 +80,7 @@ function Upgrade({ installed, onDone }: Done & { installed: Schemas["Plugin"] })
       submit="Check for changes"
       onSubmit={({ revision }) => preview({ source, path, plugin, revision }).then(setFound)}
     >
-      <p>It is fetched again from {source}, and shown before anything changes.</p>
+      <p>It is fetched again from {source}. You can review it and change its options before anything is installed.</p>
       <Field label="Revision" name="revision" defaultValue={installed.revision ?? ""} />
     </Form>
   );
@@ -101,9 +102,9 @@ function Browse({ onDone }: Done) {
   const shown = plugins.filter(({ name, description }) => `${name} ${description}`.toLowerCase().includes(wanted));
   return (
     <div class="stack">
-      <Warnings warnings={warnings} />
+      <Notices notes={warnings} />
       <Field label="Filter" onEdit={setFilter} />
-      <List query={{ data: shown }} empty="It has no such plugin.">
+      <List query={{ data: shown }} empty="No plugin matches.">
         {({ name, version, description, installed, error }) => (
           <Row key={name} title={`${name} ${version ?? ""}`} detail={description} error={error}>
             {installed && <span class="badge">installed</span>}
@@ -168,7 +169,7 @@ function Review({ first, onDone }: Done & { first: Preview }) {
           submit="Apply options"
           onSubmit={({ options }) => preview({ ...request, options: parseOptions(options) }).then(setFound)}
         >
-          <TextArea label="Options" name="options" hint="One a line, as KEY=VALUE." />
+          <TextArea label="Options" name="options" hint="One on each line, as KEY=VALUE." />
         </Form>
       )}
       <Form submit={installed ? "Done" : earlier ? `Upgrade ${earlier}` : `Install ${name}`} onSubmit={install}>
@@ -180,7 +181,7 @@ function Review({ first, onDone }: Done & { first: Preview }) {
         <Code text={provides.join("\n") || "nothing"} />
         <h3>It runs</h3>
         <Code text={runs.join("\n") || "nothing"} />
-        <Warnings warnings={warnings} />
+        <Notices notes={warnings} />
       </Form>
     </div>
   );
@@ -193,17 +194,5 @@ function parseOptions(text = ""): Record<string, string> {
       const [key = "", ...value] = line.split("=");
       return [key.trim(), value.join("=")];
     }),
-  );
-}
-
-function Warnings({ warnings }: { warnings: string[] }) {
-  return (
-    <>
-      {warnings.map((warning) => (
-        <Notice key={warning} tone="warn">
-          {warning}
-        </Notice>
-      ))}
-    </>
   );
 }

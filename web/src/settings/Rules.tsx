@@ -6,39 +6,45 @@ import { plural } from "../format";
 import { Destroy } from "../ui/Action";
 import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
+import { useEdits } from "../ui/edits";
 import { Field, Form, Select, type Values } from "../ui/Form";
 import { List, Loaded, Row, Section, Status } from "../ui/Page";
 
-const SUBJECTS: Schemas["Subject"][] = ["command", "read", "write", "host", "network", "outside", "tool"];
+type Rule = Schemas["Rule"];
 
-export function Rules() {
-  return (
-    <Loaded query={useQuery<Schemas["Policy"]>("/policy", ["policy"])}>{(policy) => <Policy policy={policy} />}</Loaded>
-  );
+const VERDICTS = { allow: "Allow without asking", ask: "Ask me first", deny: "Deny" };
+const SUBJECTS: Record<Schemas["Subject"], string> = {
+  command: "Running a command",
+  read: "Reading a path",
+  write: "Writing to a path",
+  host: "Connecting to a host",
+  network: "Running a command with network access",
+  outside: "Running a command outside the sandbox",
+  tool: "Calling a tool",
+};
+const EXAMPLES: Record<string, string> = { read: "~/notes", write: "~/notes", host: "*.example.com", tool: "fetch" };
+
+const isSame = (one: Rule, other: Rule) => JSON.stringify(one) === JSON.stringify(other);
+
+/** Changes the policy. It is saved whole, so it is fetched first, with any changes from elsewhere. */
+async function changePolicy(change: (policy: Schemas["Policy"]) => object) {
+  const policy = await get<Schemas["Policy"]>("/policy");
+  await send("PUT", "/policy", { ...policy, ...change(policy) });
 }
 
-function Policy({ policy }: { policy: Schemas["Policy"] }) {
-  const { rules, trusted } = policy;
-  const save = (change: object) => send("PUT", "/policy", { ...policy, ...change });
-  const add = (
-    <DialogButton label="Add rule">
-      {(close) => (
-        <Form submit="Add" onSubmit={(rule) => save({ rules: [...rules, rule] }).then(close)}>
-          <div class="pairs">
-            <Select label="Verdict" name="verdict" options={["allow", "ask", "deny"]} />
-            <Select label="Subject" name="subject" options={SUBJECTS} />
-          </div>
-          <Field label="Pattern" name="pattern" placeholder="cargo test" required />
-          <Field label="Project" name="project" hint="Leave it empty for a rule that holds everywhere." />
-        </Form>
-      )}
-    </DialogButton>
-  );
-  const trust = (added: Schemas["Trust"]) =>
-    save({ trusted: [...trusted.filter(({ project }) => project !== added.project), added] });
+const trustOnly = (project: string, added: Schemas["Trust"][]) =>
+  changePolicy(({ trusted }) => ({ trusted: [...trusted.filter((other) => other.project !== project), ...added] }));
+
+export function Rules() {
+  const query = useQuery<Schemas["Policy"]>("/policy", ["policy", "settings"]);
+  return <Loaded query={query}>{(policy) => <Policy {...policy} />}</Loaded>;
+}
+
+function Policy({ rules, trusted }: Schemas["Policy"]) {
+  const add = <DialogButton label="Add rule">{(close) => <RuleForm onDone={close} />}</DialogButton>;
   const review = (
     <DialogButton label="Trust a repository">
-      {(close) => <Review onTrust={(added) => trust(added).then(close)} />}
+      {(close) => <Review onTrust={(added) => trustOnly(added.project, [added]).then(close)} />}
     </DialogButton>
   );
   return (
@@ -49,14 +55,17 @@ function Policy({ policy }: { policy: Schemas["Policy"] }) {
             <Row
               key={JSON.stringify(rule)}
               title={<code>{rule.pattern}</code>}
-              detail={`${rule.subject} · ${rule.project ?? "everywhere"}`}
+              detail={`${SUBJECTS[rule.subject]} · ${rule.project ?? "in every project"}`}
             >
               <Status status={rule.verdict} />
+              <DialogButton class="quiet" label="Edit" title="Edit rule">
+                {(close) => <RuleForm rule={rule} onDone={close} />}
+              </DialogButton>
               <Destroy
                 verb="Remove"
                 what="this rule"
                 effect={`${rule.verdict} ${rule.subject} ${rule.pattern}`}
-                run={() => save({ rules: rules.filter((other) => other !== rule) })}
+                run={() => changePolicy((now) => ({ rules: now.rules.filter((other) => !isSame(other, rule)) }))}
               />
             </Row>
           )}
@@ -69,14 +78,48 @@ function Policy({ policy }: { policy: Schemas["Policy"] }) {
               <Destroy
                 verb="Distrust"
                 what="this repository"
-                effect="Its own settings will grant nothing."
-                run={() => save({ trusted: trusted.filter((other) => other !== trust) })}
+                effect="Drover stops using its own rules, hooks, commands and MCP servers."
+                run={() => trustOnly(trust.project, [])}
               />
             </Row>
           )}
         </List>
       </Section>
     </>
+  );
+}
+
+/** Adds a rule, or with `rule` changes that one. */
+function RuleForm({ rule, onDone }: { rule?: Rule; onDone: () => void }) {
+  const first = {
+    verdict: rule?.verdict ?? "allow",
+    subject: rule?.subject ?? "command",
+    pattern: rule?.pattern ?? "",
+    project: rule?.project ?? "",
+  };
+  const { bind, save } = useEdits(first);
+  function withChanges(rules: Rule[], changes: Partial<typeof first>) {
+    const { project, ...rest } = { ...first, ...changes };
+    const edited = { ...rest, project: project || undefined };
+    if (!rule) return [...rules, edited];
+    if (!rules.some((other) => isSame(other, rule))) throw new Error("This rule was changed or removed elsewhere.");
+    return rules.map((other) => (isSame(other, rule) ? edited : other));
+  }
+  const submit = () => save((changes) => changePolicy(({ rules }) => ({ rules: withChanges(rules, changes) })));
+  return (
+    <Form submit={rule ? "Save" : "Add"} onSubmit={() => submit().then(onDone)}>
+      <div class="pairs">
+        <Select label="Verdict" options={VERDICTS} {...bind("verdict")} />
+        <Select label="Subject" options={SUBJECTS} {...bind("subject")} />
+      </div>
+      <Field
+        label="Pattern"
+        placeholder={EXAMPLES[bind("subject").value] ?? "cargo test *"}
+        required
+        {...bind("pattern")}
+      />
+      <Field label="Project" hint="Its folder. Leave it empty for every project." {...bind("project")} />
+    </Form>
   );
 }
 
@@ -87,7 +130,10 @@ function Review({ onTrust }: { onTrust: (trust: Schemas["Trust"]) => Promise<unk
   async function read({ cwd = "", environment = "local" }: Values) {
     const query = new URLSearchParams({ cwd, environment });
     const { id, settings, trust, error } = await get<Schemas["Project"]>(`/project?${query}`);
-    if (!settings || !trust) throw new Error(error ?? `${id} has no file that takes trust.`);
+    if (!settings || !trust)
+      throw new Error(
+        error ?? `${id} has no settings, hooks, commands or MCP servers of its own, so there is nothing to trust.`,
+      );
     setFound({ settings, trust });
   }
   if (!found)

@@ -14,7 +14,7 @@ export function Secrets() {
       title="Secrets"
       actions={<DialogButton label="Add secret">{(close) => <SecretForm onDone={close} />}</DialogButton>}
     >
-      <List query={useList<Schemas["Secret"]>("/secrets")} empty="No secrets are stored.">
+      <List query={useList<Schemas["Secret"]>("/secrets", ["settings"])} empty="No secrets are stored.">
         {({ name, updated_at, used_by, error }) => (
           <Row
             key={name}
@@ -30,7 +30,14 @@ export function Secrets() {
             <DialogButton class="quiet" label="Replace" title={`Replace ${name}`}>
               {(close) => <SecretForm name={name} onDone={close} />}
             </DialogButton>
-            <Destroy verb="Delete" what={name} effect="Whatever uses it will fail." run={() => remove(pathOf(name))} />
+            <Destroy
+              verb="Delete"
+              what={name}
+              effect={
+                used_by.length > 0 ? `This will stop working: ${used_by.join(", ")}.` : "Its value cannot be recovered."
+              }
+              run={() => remove(pathOf(name))}
+            />
           </Row>
         )}
       </List>

@@ -9,7 +9,10 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use drover_config::{Cipher, new_token};
-use drover_protocol::{Device, DeviceId, DeviceRole, IssuedDevice, NewDevice, NewPairingCode, PairingCode, Timestamp};
+use drover_protocol::{
+    Device, DeviceId, DevicePatch, DeviceRole, IssuedDevice, NewDevice, NewPairingCode, PairingCode, Timestamp,
+    UnusedPairingCode,
+};
 use drover_requests::{Error, Result, ids};
 use drover_store::{Store, Topic};
 use sha2::{Digest, Sha256};
@@ -65,17 +68,10 @@ impl Devices {
         let digits = ids::hash(new_token("").map_err(Error::internal)?.as_bytes()) % 1_000_000;
         let code = if new.link_only { secret.clone() } else { format!("{digits:06}") };
         let expires_at = Timestamp::now() + CODE_LIFETIME;
-        self.store
-            .add_pairing_code(
-                self.fingerprint_code(&secret),
-                self.fingerprint_code(&code),
-                new.role,
-                expires_at,
-                MAX_CODES,
-            )
-            .await?;
+        let id = self.fingerprint_code(&secret);
+        self.store.add_pairing_code(id.clone(), self.fingerprint_code(&code), new.role, expires_at, MAX_CODES).await?;
         let link = format!("{}/#/pair/{secret}", url.trim_end_matches('/'));
-        Ok(PairingCode { code: code.into(), link: link.into(), role: new.role, expires_at })
+        Ok(PairingCode { id, code: code.into(), link: link.into(), role: new.role, expires_at })
     }
 
     /// Signs a device in with a code or a password. On success, the device that it `replaces` is revoked in the same
@@ -87,13 +83,7 @@ impl Devices {
         token_use: TokenUse,
         replaces: Option<DeviceId>,
     ) -> Result<Result<IssuedDevice, SignInRefusal>> {
-        let name = new.name.trim().to_owned();
-        if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
-            return Err(Error::invalid(
-                "bad_name",
-                format!("a device's name must have 1 to {MAX_NAME_CHARACTERS} characters, on one line"),
-            ));
-        }
+        let name = checked_name(&new.name)?;
         let code = new.code.map(|code| code.expose().replace(|c: char| c.is_whitespace() || c == '-', ""));
         // Whom this attempt counts against. With `None`, it is not throttled.
         let client = match (&code, &new.password) {
@@ -133,9 +123,14 @@ impl Devices {
         Ok(Ok(IssuedDevice { device, token: token.into() }))
     }
 
-    /// Whether any pairing code is valid now.
-    pub async fn has_pairing_code(&self) -> Result<bool> {
-        Ok(self.store.has_pairing_code(Timestamp::now()).await?)
+    /// The pairing codes that are valid now.
+    pub async fn pairing_codes(&self) -> Result<Vec<UnusedPairingCode>> {
+        Ok(self.store.pairing_codes(Timestamp::now()).await?)
+    }
+
+    /// Forgets all wrong codes and passwords, so that nobody has to wait before the next attempt.
+    pub async fn unlock(&self) -> Result<()> {
+        Ok(throttle::forget_attempts(&self.store).await?)
     }
 
     /// The device that a token belongs to, if the token is valid.
@@ -149,10 +144,15 @@ impl Devices {
         Ok(device)
     }
 
-    /// Returns once this token is revoked, or the store can no longer confirm it.
-    pub async fn wait_until_revoked(self, token: String) {
+    /// Returns once this token is revoked or no longer has this role, or the store can no longer confirm it.
+    pub async fn wait_until_revoked(self, token: String, role: DeviceRole) {
         let mut changes = self.store.watch_topic(Topic::Devices);
-        while matches!(self.store.device_by_hash(hash(&token)).await, Ok(Some(_))) && changes.changed().await.is_ok() {}
+        loop {
+            let device = self.store.device_by_hash(hash(&token)).await.ok().flatten();
+            if device.is_none_or(|device| device.role != role) || changes.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Whether this token counts only in a cookie, with its proof.
@@ -169,6 +169,14 @@ impl Devices {
         Ok(self.store.devices().await?)
     }
 
+    /// Changes a device's name or its role. The role holds from its next request.
+    pub async fn update(&self, prefix: &str, patch: DevicePatch) -> Result<Device> {
+        let name = patch.name.as_deref().map(checked_name).transpose()?;
+        let id = self.find(prefix).await?.id;
+        let updated = self.store.update_device(id, DevicePatch { name, ..patch }).await?;
+        updated.ok_or_else(|| Error::NotFound { what: "device", id: prefix.to_owned() })
+    }
+
     /// Gives a device a new token in place of its old one.
     pub async fn rotate(&self, prefix: &str) -> Result<IssuedDevice> {
         let token = new_device_token(TokenUse::Bearer)?;
@@ -181,12 +189,16 @@ impl Devices {
 
     /// Sets the token's hash for the one device whose id begins with `prefix`. `None` revokes the device.
     async fn replace_token(&self, prefix: &str, hash: Option<Vec<u8>>) -> Result<Device> {
+        let device = self.find(prefix).await?;
+        self.store.set_device_hash(device.id.clone(), hash).await?;
+        Ok(device)
+    }
+
+    async fn find(&self, prefix: &str) -> Result<Device> {
         let mut found = self.list().await?;
         let prefix = prefix.to_ascii_lowercase();
         found.retain(|device| device.id.as_str().starts_with(&prefix));
-        let device = ids::unique_match("device", &prefix, found)?;
-        self.store.set_device_hash(device.id.clone(), hash).await?;
-        Ok(device)
+        ids::unique_match("device", &prefix, found)
     }
 
     pub async fn has_password(&self) -> Result<bool> {
@@ -232,6 +244,15 @@ impl Devices {
     fn fingerprint_code(&self, code: &str) -> String {
         self.cipher.fingerprint(format!("code {code}").as_bytes())
     }
+}
+
+fn checked_name(name: &str) -> Result<String> {
+    let name = name.trim();
+    if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
+        let rule = format!("a device's name has 1 to {MAX_NAME_CHARACTERS} characters, on one line");
+        return Err(Error::invalid("bad_name", rule));
+    }
+    Ok(name.to_owned())
 }
 
 /// Makes a new token, whose prefix says where it may be used.

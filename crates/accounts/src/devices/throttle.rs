@@ -1,6 +1,7 @@
 //! Throttles attempts to sign in: a few are free, and each further one must wait twice as long as the last.
 //!
-//! A client is what attempts are counted by: an address, or [`ANYONE`].
+//! A client is what attempts are counted by: an address, or [`ANYONE`]. The counts are stored, so that
+//! neither a restart nor another node gives a guesser more attempts.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -59,6 +60,10 @@ pub(super) async fn refund_attempt(store: &Store, client: &str) -> Result<()> {
             (known.map(|(count, last)| row(&key, (count.saturating_sub(1), last))), ())
         })
         .await
+}
+
+pub(super) async fn forget_attempts(store: &Store) -> Result<()> {
+    store.clear_key_values(SCOPE).await
 }
 
 fn row(client: &str, attempts: Attempts) -> KeyValue {

@@ -21,7 +21,7 @@ const PREFIX: &str = "change";
 /// How much of a git tree's id a button holds. Telegram takes 64 bytes of data.
 const TREE_CHARACTERS: usize = 12;
 /// The scope of the key-value rows that say which session each card of a change is about.
-const CARDS: &str = "change cards";
+pub(super) const CARDS: &str = "change cards";
 /// How long the worker waits for a discard. Its teardown may need an approval, which is another job of that worker.
 const DISCARD_WAIT: Duration = Duration::from_secs(3);
 

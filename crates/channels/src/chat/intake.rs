@@ -151,12 +151,10 @@ impl Bot {
         if self.declared.users.iter().any(|listed| listed == user) {
             return Ok(Some(DeviceRole::Owner));
         }
-        Ok(self
-            .channels
-            .store
-            .key_value::<(DeviceId, DeviceRole)>(&self.key_scope("users"), user)
-            .await?
-            .map(|(_, role)| role))
+        let paired = self.channels.store.key_value::<(DeviceId, DeviceRole)>(&self.key_scope("users"), user).await?;
+        // The row has the role that the user was paired with, which an owner may have changed since.
+        let Some((id, _)) = paired else { return Ok(None) };
+        Ok(self.channels.devices.list().await?.into_iter().find(|device| device.id == id).map(|device| device.role))
     }
 
     /// Pairs a user, who becomes a device that is listed and revoked as any other. Gives the reply, if there is to be
@@ -168,7 +166,9 @@ impl Bot {
             password: None,
         };
         // Only a plausible code counts as a try. Otherwise anyone who finds the bot could use up everyone's tries.
-        if !code.starts_with(|first: char| first.is_ascii_digit()) || !self.channels.devices.has_pairing_code().await? {
+        if !code.starts_with(|first: char| first.is_ascii_digit())
+            || self.channels.devices.pairing_codes().await?.is_empty()
+        {
             return Ok(None);
         }
         let paired = self.channels.store.key_value::<(DeviceId, DeviceRole)>(&self.key_scope("users"), user).await?;

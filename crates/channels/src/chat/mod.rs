@@ -25,7 +25,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_config::{Chat, ChatKind, Settings};
-use drover_protocol::{InteractionId, SessionId};
+use drover_protocol::{DeviceId, DeviceRole, InteractionId, SessionId};
 use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -177,6 +177,23 @@ pub(crate) async fn serve(channels: Arc<Channels>, BotSpec { name, declared, tok
     );
 }
 
+/// Revokes the users who have paired with a bot that is gone, and forgets its sessions and its jobs.
+pub(crate) async fn forget(channels: &Channels, name: &str) -> drover_runtime::Result<()> {
+    let users = channels.store.key_values::<(DeviceId, DeviceRole)>(&key_scope(name, "users")).await?;
+    for (_, (device, _)) in users {
+        channels.store.set_device_hash(device, None).await?;
+    }
+    for what in ["places", "sessions", JOBS, changes::CARDS] {
+        channels.store.clear_key_values(&key_scope(name, what)).await?;
+    }
+    Ok(())
+}
+
+/// The scope of a bot's key-value rows of one kind.
+fn key_scope(bot: &str, what: &str) -> String {
+    format!("{bot} {what}")
+}
+
 impl Bot {
     async fn stay_connected(&self) {
         let mut failures = 0;
@@ -210,9 +227,8 @@ impl Bot {
         None
     }
 
-    /// The scope of this bot's key-value rows of one kind.
     fn key_scope(&self, what: &str) -> String {
-        format!("{} {what}", self.name)
+        key_scope(&self.name, what)
     }
 
     /// The session that a place's messages go to.

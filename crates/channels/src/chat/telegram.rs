@@ -62,7 +62,7 @@ impl Telegram {
     fn read_update(&self, update: &Value, mention: &str) -> Option<Update> {
         let written = update["message"]["text"].as_str().unwrap_or_default();
         // In a group, a command may end in the name of the bot that it is for.
-        let words = written.replace(mention, "");
+        let words = without_mention(written, mention);
         if words.starts_with('/') && words.split_whitespace().next()?.contains('@') {
             return None;
         }
@@ -71,7 +71,7 @@ impl Telegram {
         // A message that is not addressed to the bot counts only in a place that has a session.
         let is_addressed = update["message"]["chat"]["type"].as_str().is_none_or(|kind| kind == "private")
             || written.starts_with('/')
-            || written.contains(mention)
+            || words != written
             || is_reply_to_bot;
         let press = &update["callback_query"];
         let mut message = &update["message"];
@@ -176,4 +176,41 @@ fn html(card: &Card) -> String {
         Style::Block => format!("<pre>{}</pre>", escape_markup(text)),
     };
     card.spans.iter().map(span).collect()
+}
+
+/// A text without its mentions of the bot. Telegram's names ignore case, and a longer name is another user's.
+fn without_mention(text: &str, mention: &str) -> String {
+    let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
+    let mut kept = String::new();
+    let mut copied = 0;
+    for (start, _) in text.to_ascii_lowercase().match_indices(&mention.to_ascii_lowercase()) {
+        let end = start + mention.len();
+        let before = &text[..start];
+        // A command may end in the bot's name. Any other word before it makes it a part of an email address.
+        let follows_command = before.strip_prefix('/').is_some_and(|command| command.chars().all(is_in_name));
+        if !text[end..].starts_with(is_in_name) && (follows_command || !before.ends_with(is_in_name)) {
+            kept.push_str(&text[copied..start]);
+            copied = end;
+        }
+    }
+    kept + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_whole_name_in_any_case_is_a_mention() {
+        for (text, words) in [
+            ("@Drover_bot fix it", " fix it"),
+            ("é, @drover_BOT, fix it @Drover_bot", "é, , fix it "),
+            ("/stop@drover_bot", "/stop"),
+            ("/stop@Drover_bot2", "/stop@Drover_bot2"),
+            ("ask @Drover_bot_dev", "ask @Drover_bot_dev"),
+            ("write to me@drover_bot.example", "write to me@drover_bot.example"),
+        ] {
+            assert_eq!(without_mention(text, "@Drover_bot"), words);
+        }
+    }
 }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{MAX_BODY_BYTES, Target, category_title};
 use crate::{
-    Channels, escape_markup, excerpt,
+    Channels, SALTS_SCOPE, escape_markup, excerpt,
     send_error::{SendError, retry_after_seconds},
 };
 
@@ -87,10 +87,11 @@ impl Channels {
         Message { id, title, body, link, is_urgent, parts }
     }
 
-    /// A channel's default signing secret. It follows from the secret key, so it need not be stored.
-    pub(crate) fn default_signing_secret(&self, name: &str) -> Result<String, SendError> {
+    /// A channel's default signing secret. It follows from the secret key and the channel's salt, so it need not be stored.
+    pub(crate) async fn default_signing_secret(&self, name: &str) -> Result<String, SendError> {
         self.cipher.ensure_enabled().map_err(SendError::new)?;
-        let fingerprint = self.cipher.fingerprint(format!("notify {name}").as_bytes());
+        let salt: Option<String> = self.store.key_value(SALTS_SCOPE, name).await.map_err(SendError::new)?;
+        let fingerprint = self.cipher.fingerprint(format!("notify {name}{}", salt.unwrap_or_default()).as_bytes());
         Ok(format!(
             "{SECRET_PREFIX}{}",
             BASE64_STANDARD.encode(digest::digest(&digest::SHA256, fingerprint.as_bytes()))
@@ -101,7 +102,7 @@ impl Channels {
     async fn send_webhook(&self, name: &str, declared: &Notify, message: &Message) -> Result<(), SendError> {
         let secret = match &declared.signing_secret {
             Some(stored) => self.config.current().secret(stored).map_err(SendError::new)?.to_owned(),
-            None => self.default_signing_secret(name)?,
+            None => self.default_signing_secret(name).await?,
         };
         let key = BASE64_STANDARD.decode(secret.strip_prefix(SECRET_PREFIX).unwrap_or(&secret));
         let key =

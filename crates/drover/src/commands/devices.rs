@@ -6,9 +6,9 @@
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use console::style;
-use drover_client::protocol::{DeviceRole, NewPairingCode};
+use drover_client::protocol::{Device, DevicePatch, DeviceRole, NewPairingCode};
 use qrcode::{EcLevel, QrCode, render::unicode::Dense1x2};
 
 use super::secrets;
@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Open {
-    /// Only print the link
+    /// Print the link, and do not start a browser
     #[arg(long)]
     print: bool,
 }
@@ -49,7 +49,7 @@ fn open_in_browser(link: &str) -> bool {
 
 #[derive(Args)]
 pub struct Pair {
-    /// What the device may do: viewer, approver or owner
+    /// viewer (only watches), approver (also answers the inbox) or owner (does everything)
     #[arg(long, value_parser = parse_choice::<DeviceRole>, default_value = "approver")]
     role: DeviceRole,
     #[command(flatten)]
@@ -74,7 +74,7 @@ impl Pair {
         picture.lines().try_for_each(|line| screen::print(style(line).white().bright().on_black()))?;
         let page = terminal_safe(link.split_once("/#").map_or(link, |(page, _)| page));
         screen::print(format_args!("Scan this, or open {page} and type {}", style(terminal_safe(digits)).bold()))?;
-        screen::note(format_args!("it lets one device in as {}, within two minutes", made.role));
+        screen::note(format_args!("the code signs one device in as {}, and expires in two minutes", made.role));
         if page.contains("://127.0.0.1") || page.contains("://[::1]") {
             screen::warn("only this machine can reach that address; for a phone, set server.public_url");
         }
@@ -83,6 +83,9 @@ impl Pair {
 }
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover devices edit 3f2a --role viewer  Let a device only watch
+  drover devices revoke 3f2a              Sign out a lost phone")]
 pub struct Devices {
     #[command(subcommand)]
     action: Option<Action>,
@@ -92,32 +95,54 @@ pub struct Devices {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the devices (the default)
+    /// List the devices that are signed in (the default)
     List,
-    /// Give one a new token, and print that, once
-    Rotate { id: String },
-    /// Shut one out, and close its streams
-    Revoke { id: String },
-    /// Set the password with which a device gets in as an owner. It is asked for, or read from stdin
+    /// Rename a device, or change what it may do
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    Edit {
+        /// The device's id, or the start of it
+        id: String,
+        /// Its new name
+        #[arg(long, group = "change")]
+        name: Option<String>,
+        /// viewer (only watches), approver (also answers the inbox) or owner (does everything)
+        #[arg(long, group = "change", value_parser = parse_choice::<DeviceRole>)]
+        role: Option<DeviceRole>,
+    },
+    /// Replace a device's token, and print the new one. It is shown only once
+    Rotate {
+        /// The device's id, or the start of it
+        id: String,
+    },
+    /// Sign a device out. It must be paired again to come back
+    #[command(visible_alias = "remove")]
+    Revoke {
+        /// The device's id, or the start of it
+        id: String,
+    },
+    /// Set a password that signs a device in as an owner. It is asked for, or read from stdin
     Password {
-        /// Have none
+        /// Remove the password
         #[arg(long)]
         clear: bool,
     },
+    /// End the wait that follows too many wrong codes or passwords
+    Unlock,
 }
 
 impl Devices {
     pub async fn run(self) -> Result<()> {
         let client = connect::client().await?;
         match self.action.unwrap_or(Action::List) {
-            Action::List => self.format.print_list(
-                &client.devices().await?.items,
-                "no devices",
-                ["id", "role", "seen", "name"],
-                |device| {
-                    [short_id(device.id.as_str()), device.role.to_string(), ago(device.seen_at), device.name.clone()]
-                },
-            ),
+            Action::List => list(self.format, &client.devices().await?.items),
+            Action::Edit { id, name, role } => {
+                list(self.format, &[client.update_device(&id.into(), &DevicePatch { name, role }).await?])
+            }
+            Action::Unlock => {
+                client.unlock_sign_in().await?;
+                screen::note("codes and passwords can be tried again now");
+                Ok(())
+            }
             Action::Rotate { id } => {
                 let issued = client.rotate_device(&id.into()).await?;
                 if self.format.json { screen::print_json(&issued) } else { screen::print(issued.token.expose()) }
@@ -129,4 +154,10 @@ impl Devices {
             }
         }
     }
+}
+
+fn list(format: Format, devices: &[Device]) -> Result<()> {
+    format.print_list(devices, "no devices; add one with `drover pair`", ["id", "role", "seen", "name"], |device| {
+        [short_id(device.id.as_str()), device.role.to_string(), ago(device.seen_at), device.name.clone()]
+    })
 }

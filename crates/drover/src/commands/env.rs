@@ -5,16 +5,28 @@
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, Subcommand};
-use drover_client::protocol::{Environment, NewEnvironment, NewForward, SessionId};
+use drover_client::{
+    Client,
+    protocol::{Environment, NewEnvironment, NewForward, SessionId},
+};
 
-use super::secrets;
+use super::{
+    entries::{self, EntryEdit, Unset},
+    secrets,
+};
 use crate::{
     connect,
     exit::usage_error,
     screen::{self, Format, terminal_safe},
 };
 
+const SECTION: &str = "environments";
+
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover env add build --ssh me@host                  Add a machine
+  drover env add box --command -- docker exec -i box  Add a container
+  drover env test build                               Check that it works")]
 pub struct Env {
     #[command(subcommand)]
     action: Option<Action>,
@@ -24,18 +36,78 @@ pub struct Env {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the environments, and how each stands (the default)
+    /// List the environments, and whether each is connected (the default)
     List,
-    /// Write one into the settings
+    /// Add a machine or a container
     Add(Add),
-    /// Connect anew, and say which sandbox works there
+    /// Show an environment's settings
+    Show { id: String },
+    /// Change how an environment is reached
+    Edit(Edit),
+    /// Connect again, and show which sandbox works there
     Test { id: String },
     /// Copy Drover there again, and test it
     Deploy { id: String },
     /// Show the latest attempts to connect
     Logs { id: String },
-    /// Take one out of the settings
+    /// Remove an environment and its token
     Remove { id: String },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("way")))]
+struct Edit {
+    id: String,
+    /// Reach it with ssh. The words after -- replace ssh's arguments
+    #[arg(long, value_name = "DESTINATION", group = "way")]
+    ssh: Option<String>,
+    /// Reach `drover executor --listen` at this wss:// address
+    #[arg(long, group = "way")]
+    url: Option<String>,
+    /// Reach it with the command after --
+    #[arg(long, group = "way", requires = "words")]
+    command: bool,
+    /// Replace the token for its wss:// address. The token is asked for, or read from stdin
+    #[arg(long)]
+    token: bool,
+    /// The fingerprint that the executor printed for its certificate
+    #[arg(long)]
+    fingerprint: Option<String>,
+    /// The build of Drover to copy there, if this one would not run
+    #[arg(long, value_name = "FILE")]
+    binary: Option<String>,
+    #[command(flatten)]
+    unset: Unset,
+    #[arg(last = true, conflicts_with = "url")]
+    words: Vec<String>,
+}
+
+impl Edit {
+    async fn run(self, client: &Client) -> Result<()> {
+        let mut edit = EntryEdit::new(SECTION, &self.id);
+        // A new way to reach it replaces the settings of the other two.
+        let replaced: &[&str] = match (&self.ssh, &self.url, self.command) {
+            (Some(_), ..) => &["url", "token_secret", "fingerprint", "command"],
+            (_, Some(_), _) => &["ssh", "ssh_args", "command", "binary"],
+            (_, _, true) => &["ssh", "ssh_args", "url", "token_secret", "fingerprint"],
+            _ => &[],
+        };
+        replaced.iter().for_each(|key| edit.remove(key));
+        edit.set("ssh", self.ssh);
+        edit.set("url", self.url);
+        edit.set("fingerprint", self.fingerprint);
+        edit.set("binary", absolute(self.binary)?);
+        edit.set_list(if self.command { "command" } else { "ssh_args" }, &self.words);
+        if self.token {
+            let name = format!("environment.{}", self.id);
+            edit.set_named_secret("token_secret", name, secrets::read_secret("token").await?);
+        }
+        edit.update(client, &self.unset).await
+    }
+}
+
+fn absolute(path: Option<String>) -> Result<Option<String>> {
+    Ok(path.map(std::path::absolute).transpose()?.map(|path| path.display().to_string()))
 }
 
 #[derive(Args)]
@@ -51,7 +123,7 @@ struct Add {
     /// Reach it with the command after --, such as docker exec -i box
     #[arg(long, group = "way", requires = "words")]
     command: bool,
-    /// What the executor printed, if no authority has signed its certificate
+    /// The fingerprint that the executor printed, if its certificate is self-signed
     #[arg(long, requires = "url")]
     fingerprint: Option<String>,
     /// The build of Drover to copy there, if this one would not run
@@ -81,7 +153,7 @@ impl Env {
             ),
             Action::Add(Add { id, ssh, url, command, fingerprint, binary, words }) => {
                 let token = if url.is_some() { Some(secrets::read_secret("token").await?.into()) } else { None };
-                let binary = binary.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
+                let binary = absolute(binary)?;
                 let words = Some(words).filter(|words| !words.is_empty());
                 let (command, ssh_args) = if command { (words, None) } else { (None, words) };
                 let added = client
@@ -90,6 +162,8 @@ impl Env {
                 screen::note(format_args!("added {0}; try it with `drover env test {0}`", added.id));
                 if format.json { screen::print_json(&added) } else { Ok(()) }
             }
+            Action::Show { id } => entries::show(&client, SECTION, &id, format).await,
+            Action::Edit(edit) => edit.run(&client).await,
             Action::Test { id } => report(&client.test_environment(&id).await?, format),
             Action::Deploy { id } => report(&client.deploy_environment(&id).await?, format),
             Action::Logs { id } => format.print_log(&client.environment_logs(&id).await?.items),
@@ -123,9 +197,9 @@ fn report(tested: &Environment, format: Format) -> Result<()> {
 pub struct Forward {
     /// The session's id, or the start of it
     id: SessionId,
-    /// The port that its server listens on. Without it, those that are forwarded are listed
+    /// The port inside the sandbox. Leave it out to list the forwarded ports
     port: Option<u16>,
-    /// The port to offer it on [default: any that is free]
+    /// The local port to forward from [default: any free port]
     #[arg(long, value_name = "PORT", requires = "port")]
     local: Option<u16>,
     /// Stop forwarding it
@@ -140,7 +214,9 @@ impl Forward {
         let client = connect::client().await?;
         let forwards = match (self.port, self.close) {
             (Some(port), true) => return Ok(client.close_forward(&self.id, port).await?),
-            (None, true) => return Err(usage_error("say which port to close")),
+            (None, true) => {
+                return Err(usage_error("--close needs a port, as in `drover forward SESSION 3000 --close`"));
+            }
             (Some(port), false) => {
                 vec![client.open_forward(&self.id, &NewForward { port, local_port: self.local }).await?]
             }

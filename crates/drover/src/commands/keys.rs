@@ -5,16 +5,21 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use drover_client::{
-    all_pages,
+    Client, all_pages,
     protocol::{Budget, Key, KeyPatch, NewKey},
 };
 
+use super::prices;
 use crate::{
     connect,
+    flags::values::parse_dollars,
     screen::{self, Format, budget_text, compact_number, cost_text, short_id},
 };
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover keys create editor --usd 20  Create a key that may spend 20 dollars
+  drover keys update editor --usd 50  Raise its budget")]
 pub struct Keys {
     #[command(subcommand)]
     action: Option<Action>,
@@ -26,38 +31,34 @@ pub struct Keys {
 enum Action {
     /// List the keys, with what they have spent (the default)
     List,
-    /// Make a key, and print its token, once
+    /// Create a key, and print its token. It is shown only once
     Create(KeyFlags),
     /// Change a key's models or budget
+    #[command(visible_alias = "edit")]
     Update {
         #[command(flatten)]
         flags: KeyFlags,
-        /// Drop the key's own budget
+        /// Remove the key's own budget
         #[arg(long, conflicts_with_all = ["usd", "tokens"])]
         no_budget: bool,
     },
-    /// Revoke a key, for good
+    /// Revoke a key. This cannot be undone
+    #[command(visible_alias = "remove")]
     Revoke { name: String },
 }
 
 #[derive(Args)]
 struct KeyFlags {
     name: String,
-    /// A model or alias that it may use; a * at the end stands for any rest [default: all]
+    /// A model or alias that it may use; 'main/*' means all of that provider's. Can be repeated [default: all]
     #[arg(long = "model", value_name = "MODEL")]
     models: Option<Vec<String>>,
     /// Its budget in US dollars
-    #[arg(long, value_parser = dollars)]
+    #[arg(long, value_parser = parse_dollars)]
     usd: Option<f64>,
     /// Its budget in tokens
     #[arg(long)]
     tokens: Option<u64>,
-}
-
-/// Parses an amount of dollars. It must be finite, since JSON would turn `inf` and `nan` into no budget at all.
-fn dollars(text: &str) -> Result<f64, &'static str> {
-    let amount = text.trim().trim_start_matches('$').parse().ok();
-    amount.filter(|usd| (0.0..f64::INFINITY).contains(usd)).ok_or("expected a number from 0")
 }
 
 impl Keys {
@@ -69,16 +70,33 @@ impl Keys {
             Action::Create(KeyFlags { name, models, usd, tokens }) => {
                 let issued =
                     client.create_key(&NewKey { models, budget: Budget { usd, tokens }, ..NewKey::new(name) }).await?;
-                screen::note("this is the only time that the token is shown");
+                warn_if_unpriced(&client, &issued.key).await;
+                screen::note("copy the token now; it cannot be shown again");
                 if format.json { screen::print_json(&issued) } else { screen::print(issued.token.expose()) }
             }
             Action::Update { flags: KeyFlags { name, models, usd, tokens }, no_budget } => {
-                let old = if no_budget { Budget::default() } else { client.key(&name).await?.budget };
-                let budget = Some(Budget { usd: usd.or(old.usd), tokens: tokens.or(old.tokens) });
-                show(&[client.update_key(&name, &KeyPatch { models, budget }).await?], format)
+                // The budget is sent only if it is to change, so that a change from elsewhere is not undone.
+                let budget = if no_budget {
+                    Some(Budget::default())
+                } else if usd.is_some() || tokens.is_some() {
+                    let old = client.key(&name).await?.budget;
+                    Some(Budget { usd: usd.or(old.usd), tokens: tokens.or(old.tokens) })
+                } else {
+                    None
+                };
+                let key = client.update_key(&name, &KeyPatch { models, budget }).await?;
+                warn_if_unpriced(&client, &key).await;
+                show(&[key], format)
             }
             Action::Revoke { name } => Ok(client.revoke_key(&name).await?),
         }
+    }
+}
+
+/// Warns if a key's budget in dollars does not count some of its models.
+async fn warn_if_unpriced(client: &Client, key: &Key) {
+    if key.budget.usd.is_some() {
+        prices::warn_of_unpriced_models(client, &key.models.iter().map(String::as_str).collect::<Vec<_>>()).await;
     }
 }
 
@@ -87,7 +105,7 @@ fn show(keys: &[Key], format: Format) -> Result<()> {
         let state = match (&key.revoked_at, &key.session_id) {
             (Some(_), _) => "revoked",
             (None, Some(_)) => "run token",
-            (None, None) => "in force",
+            (None, None) => "active",
         };
         let id = short_id(key.id.as_str());
         let tokens = compact_number(key.spend.tokens());

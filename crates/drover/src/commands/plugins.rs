@@ -28,6 +28,9 @@ use crate::{
 const DESCRIPTION_WIDTH: usize = 80;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover plugins browse anthropics/skills               List a marketplace's plugins
+  drover plugins add document-skills@anthropics/skills  Review one, and install it")]
 pub struct Plugins {
     #[command(subcommand)]
     action: Option<Action>,
@@ -37,9 +40,9 @@ pub struct Plugins {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the plugins, and how their services stand (the default)
+    /// List the plugins, and whether their background services run (the default)
     List,
-    /// List a marketplace's plugins, or the marketplaces that are known by name
+    /// List a marketplace's plugins, or with no argument the known marketplaces
     Browse {
         /// Its name, a folder, a git URL, owner/repo or the URL of its marketplace.json
         marketplace: Option<String>,
@@ -55,7 +58,7 @@ enum Action {
         #[command(flatten)]
         flags: InstallFlags,
     },
-    /// Fetch one again from where it came, show it, and install that
+    /// Fetch the newest version of a plugin, or change its options, and review it before it is installed
     Upgrade {
         name: String,
         /// Another branch, tag or commit
@@ -64,9 +67,9 @@ enum Action {
         #[command(flatten)]
         flags: InstallFlags,
     },
-    /// Remove one, and end what it runs
+    /// Remove a plugin, and stop what it runs
     Remove { name: String },
-    /// Show what its services have lately said
+    /// Show the latest output of a plugin's background services
     Logs { name: String },
 }
 
@@ -75,7 +78,7 @@ struct WithinSource {
     /// A branch, a tag or a commit
     #[arg(long)]
     revision: Option<String>,
-    /// A folder within it
+    /// A folder inside the source
     #[arg(long)]
     path: Option<String>,
 }
@@ -88,7 +91,7 @@ struct InstallFlags {
     /// If its marketplace fetches it by a command, run that without asking
     #[arg(long)]
     allow_command: bool,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
@@ -121,7 +124,8 @@ impl Plugins {
                 let installed = client.plugins().await?.items;
                 let by_entry = || installed.iter().find(|old| old.plugin.as_ref() == Some(&name));
                 let old = installed.iter().find(|old| old.name == name).or_else(by_entry).cloned();
-                let old = old.ok_or_else(|| usage_error(format!("there is no plugin {name}")))?;
+                let old =
+                    old.ok_or_else(|| usage_error(format!("there is no plugin {name}; `drover plugins` lists them")))?;
                 let new = NewPlugin {
                     source: old.source,
                     revision: revision.or(old.revision),

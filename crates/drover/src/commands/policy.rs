@@ -23,6 +23,11 @@ use crate::{
 const MAX_RETRIES: u32 = 20;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover policy allow command 'cargo test *'  Run the tests without asking
+  drover policy deny command 'git push *'     Never push
+  drover policy check 'npm install'           See what would happen, and why
+  drover policy remove 2                      Remove the second rule of the list")]
 pub struct Policy {
     #[command(subcommand)]
     action: Option<Action>,
@@ -37,32 +42,32 @@ enum Action {
         #[command(flatten)]
         location: FolderFlags,
     },
-    /// Add a rule that lets something go ahead unasked
+    /// Add a rule that allows something without asking
     Allow(RuleFlags),
-    /// Add a rule that makes something ask
+    /// Add a rule that asks you first
     Ask(RuleFlags),
-    /// Add a rule that refuses something, whatever else allows it
+    /// Add a rule that denies something, even if another rule allows it
     Deny(RuleFlags),
     /// Remove a rule, by its number in the list or by its words
     Remove {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         rule: Vec<String>,
     },
-    /// Explain the verdict on a command. The exit code is 0 for allow, 1 for deny and 3 for ask
+    /// Explain whether a command would be allowed, without running it. The exit code is 0 for allow, 1 for deny and 3 for ask
     Check {
         command: String,
-        /// As in a session with this mode
+        /// Check it for a session in this mode
         #[arg(long, value_parser = parse_choice::<Mode>)]
         mode: Option<Mode>,
         #[command(flatten)]
         location: FolderFlags,
     },
-    /// Show the project's settings, rules, MCP servers, hooks and commands, and let them count while they stay the same
+    /// Review the project's own settings, rules, MCP servers, hooks and commands, and use them until they change
     Trust {
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
-        /// Stop trusting it
+        /// Stop trusting the project
         #[arg(long)]
         revoke: bool,
         #[command(flatten)]
@@ -72,12 +77,13 @@ enum Action {
 
 #[derive(Args)]
 struct RuleFlags {
-    /// Only in this folder's project
+    /// Apply the rule only in this folder's project
     #[arg(long)]
     project: bool,
     #[command(flatten)]
     location: FolderFlags,
-    /// command, network, outside, read, write, host or tool
+    /// What the rule is about: command, network (a command with network access), outside (a command outside the sandbox),
+    /// read, write, host or tool
     #[arg(value_parser = parse_choice::<Subject>)]
     subject: Subject,
     /// Such as 'cargo test *', '~/notes' or '*.example.com'
@@ -152,9 +158,9 @@ async fn list(client: &Client, location: &FolderFlags, format: Format) -> Result
         [number.to_string(), rule.project.clone().unwrap_or_else(|| "every project".into()), rule.to_string()]
     });
     let trusted = policy.trusted.iter().flat_map(|trust| {
-        let lines = ["trust its files".to_owned()]
+        let lines = ["its settings are trusted".to_owned()]
             .into_iter()
-            .chain(trust.rules.iter().map(|rule| format!("from that: {rule}")));
+            .chain(trust.rules.iter().map(|rule| format!("{rule} (from its settings)")));
         lines.map(|line| [String::new(), trust.project.clone(), line])
     });
     format.print_list(

@@ -12,6 +12,9 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover secrets set ANTHROPIC_API_KEY    Store a key; you type it without echo
+  drover secrets clear ANTHROPIC_API_KEY  Delete it")]
 pub struct Secrets {
     #[command(subcommand)]
     action: Option<Action>,
@@ -21,11 +24,12 @@ pub struct Secrets {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the names; values cannot be read back (the default)
+    /// List the names, and what uses each. Values cannot be read back (the default)
     List,
     /// Add or replace a secret. Its value is asked for, or read from stdin
     Set { name: String },
-    /// Remove a secret
+    /// Delete a secret
+    #[command(visible_alias = "remove")]
     Clear { name: String },
 }
 
@@ -62,5 +66,17 @@ pub async fn read_secret(name: &str) -> Result<String> {
         typed = keyboard.secret(&prompt) => typed?,
         _ = interrupts.recv() => None,
     };
-    typed.ok_or_else(|| usage_error("no value was given"))
+    typed.ok_or_else(|| usage_error(format!("no {name} was entered, so nothing was changed")))
+}
+
+/// Asks for two secrets, or reads them from stdin, one on each line.
+pub async fn read_two_secrets(first: &str, second: &str) -> Result<(String, String)> {
+    if Keyboard::open_unless_piped().is_some() {
+        return Ok((read_secret(first).await?, read_secret(second).await?));
+    }
+    let text = read_stdin(MAX_PIPED_MIB)?;
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [one, other] => Ok((one.to_owned(), other.to_owned())),
+        _ => Err(usage_error(format!("stdin must have two lines: the {first}, and then the {second}"))),
+    }
 }

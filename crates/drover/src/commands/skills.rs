@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use drover_client::{Home, protocol::NewSkills};
 use drover_exec::{FileFilter, Gather, files::gather};
@@ -24,6 +24,10 @@ use crate::{
 const MAX_ENTRY_BYTES: usize = 4 << 20;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover skills new release-notes     Create a skill in this project
+  drover skills add ./shared-skills   Install the skills of a folder, for every project
+  drover skills remove release-notes  Remove an installed skill")]
 pub struct Skills {
     #[command(subcommand)]
     action: Option<Action>,
@@ -35,30 +39,32 @@ pub struct Skills {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the skills that a session here would have (the default)
+    /// List the skills that a session in this folder can use (the default)
     List,
-    /// Print a skill, or another of its files
+    /// Print a skill's SKILL.md, or another of its files
     Show { name: String, path: Option<String> },
-    /// Hold skills to the Agent Skills specification
+    /// Check skills against the Agent Skills specification
     Check {
         /// Skills, or folders of them [default: the current folder]
         paths: Vec<PathBuf>,
     },
-    /// Begin a skill in .agents/skills
+    /// Create a new skill in .agents/skills
     New {
         name: String,
-        /// In Drover's home instead, for every project
+        /// Create it in Drover's home instead, for every project
         #[arg(long)]
         global: bool,
     },
-    /// Copy the skills of a folder or a git repository into Drover's home
+    /// Install the skills of a folder or a git repository, for every project
     Add {
         #[command(flatten)]
         source: SourceFlags,
-        /// Replace those of the same names
+        /// Replace installed skills that have the same names
         #[arg(long)]
         replace: bool,
     },
+    /// Delete a skill from Drover's home, where `add` and `new --global` put it
+    Remove { name: String },
 }
 
 impl Skills {
@@ -79,6 +85,7 @@ impl Skills {
                 let bytes = client.skill_file(&name, path.as_deref().unwrap_or(ENTRY), &query).await?;
                 return screen::print_text(&encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"));
             }
+            Action::Remove { name } => return remove(&name, lookup).await,
             Action::List => {
                 let client = connect::client().await?;
                 client.skills(&lookup.query(&client)?).await?
@@ -96,6 +103,23 @@ impl Skills {
     }
 }
 
+async fn remove(name: &str, lookup: LookupFlags) -> Result<()> {
+    let client = connect::client().await?;
+    let Err(error) = client.remove_skill(name).await else {
+        screen::note(format_args!("removed {name}"));
+        return Ok(());
+    };
+    // The server looks only among the skills that every project has.
+    if let Ok(found) = client.skill(name, &lookup.query(&client)?).await
+        && found.skill.source == "project"
+    {
+        let entry = Path::new(&found.skill.entry);
+        let folder = entry.parent().unwrap_or(entry).display();
+        bail!("{name} is part of this project, so Drover leaves it alone; to remove it, delete the folder {folder}");
+    }
+    Err(error.into())
+}
+
 fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     if places.is_empty() {
         places.push(".".into());
@@ -109,7 +133,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     let files = gather(&asked).files;
     let mut faults = Vec::new();
     if let Some(empty) = asked.start_paths.iter().find(|place| files.is_empty() || !place.exists()) {
-        return Err(usage_error(format!("{} holds no {ENTRY}", empty.display())));
+        return Err(usage_error(format!("there is no {ENTRY} in {}", empty.display())));
     }
     for file in &files {
         let path = file.resolved_path.display();
@@ -123,8 +147,8 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     } else {
         faults.iter().try_for_each(|fault| screen::print(terminal_safe(fault)))?;
     }
-    ensure!(faults.is_empty(), "faults: {}; skills checked: {}", faults.len(), files.len());
-    screen::note(format_args!("no faults; skills checked: {}", files.len()));
+    ensure!(faults.is_empty(), "errors: {}; skills checked: {}", faults.len(), files.len());
+    screen::note(format_args!("no errors; skills checked: {}", files.len()));
     Ok(())
 }
 
@@ -139,7 +163,7 @@ fn create(skills: &Path, name: &str) -> Result<()> {
     );
     fs::create_dir_all(skills.join(name))
         .and_then(|()| std::io::Write::write_all(&mut fs::File::create_new(&file)?, text.as_bytes()))
-        .with_context(|| format!("cannot make {}", file.display()))?;
+        .with_context(|| format!("cannot create {}", file.display()))?;
     screen::print(terminal_safe(&file.display().to_string()))
 }
 

@@ -20,7 +20,7 @@ fn with(drover: &Drover, issued: &Value, method: &str, path: &str) -> reqwest::R
 }
 
 #[tokio::test]
-async fn a_code_works_once_and_guessing_locks_out_digits_but_no_link() {
+async fn a_code_works_once_and_guessing_locks_out_digits_across_a_restart_but_no_link() {
     let mut drover = started().await;
     let shown = drover.cli(&["pair"]).await.exits(0).prints("▀").says("server.public_url").stdout;
     let digits = shown.split_whitespace().last().unwrap();
@@ -36,9 +36,16 @@ async fn a_code_works_once_and_guessing_locks_out_digits_but_no_link() {
     }
     let made = drover.post("/pairing-codes", json!({})).await;
     let secret = text(&made["link"]).rsplit('/').next().unwrap();
+    drover.restart().await;
     let cooling = knock(&drover, "pair", json!({"code": made["code"]}), "").await;
     assert!(cooling.status == 429 && cooling.headers.contains_key("retry-after") && !drover.stores(secret));
     assert_eq!(knock(&drover, "pair", json!({"code": secret}), "").await.status, 201);
+    let made = drover.post("/pairing-codes", json!({})).await;
+    assert_eq!(drover.get("/pairing-codes").await["items"][0]["id"], made["id"]);
+    drover.cli(&["devices", "unlock"]).await.exits(0);
+    assert_eq!(knock(&drover, "pair", json!({"code": made["id"]}), "").await.status, 401);
+    assert_eq!(knock(&drover, "pair", json!({"code": made["code"]}), "").await.status, 201);
+    assert_eq!(drover.get("/pairing-codes").await["items"], json!([]));
 
     let link = drover.cli(&["open", "--print"]).await.prints(&format!("{}/#/pair/", drover.url())).stdout;
     rusqlite::Connection::open(drover.home.join("drover.db"))
@@ -129,6 +136,20 @@ async fn rotating_and_revoking_close_a_devices_streams() {
         assert_eq!(renewed.status == 200, verb == "rotate");
     }
     assert_eq!(drover.cli(&["devices"]).await.stdout.matches("phone").count(), 1);
+}
+
+#[tokio::test]
+async fn an_owner_that_is_made_a_viewer_loses_its_streams_and_its_codes() {
+    let drover = started().await;
+    let issued = pair(&drover, "owner").await;
+    let id = text(&issued["device"]["id"]);
+    let mut stream = Events::open(with(&drover, &issued, "GET", "/api/v1/feed")).await;
+    let spare = drover.post("/pairing-codes", json!({"role": "owner"})).await;
+    drover.cli(&["devices", "edit", id, "--name", " "]).await.exits(2).says("1 to 100");
+    drover.cli(&["devices", "edit", id, "--name", "Tablet", "--role", "viewer"]).await.exits(0).prints("Tablet");
+    while stream.next().await.is_some() {}
+    assert_eq!(drover.send(with(&drover, &issued, "GET", "/api/v1/devices")).await.status, 403);
+    assert_eq!(knock(&drover, "pair", json!({"code": spare["code"]}), "").await.status, 401);
 }
 
 #[tokio::test]

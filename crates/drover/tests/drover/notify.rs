@@ -323,3 +323,13 @@ async fn a_change_is_told_once_with_its_size_and_checks_and_a_check_that_changes
     let latest = delivered(&drover, "hook", &["sent", "sent"]).await;
     assert_eq!(latest[0]["notification"]["body"], "Now in your folder.");
 }
+
+#[tokio::test]
+async fn commands_that_change_preferences_at_the_same_time_lose_none() {
+    let (drover, _receiver) = notifying("", "").await;
+    let mute = async |category| drover.cli(&["notify", "mute", "hook", category]).await.exits(0);
+    let quiet = drover.cli(&["notify", "quiet", "hook", "22:00-07:00"]);
+    tokio::join!(mute("finished"), mute("failed"), mute("needs-you"), quiet);
+    let preferences = drover.get("/channels/hook").await["preferences"].take();
+    assert_eq!((preferences["muted"].as_array().unwrap().len(), text(&preferences["quiet"]["from"])), (3, "22:00"));
+}

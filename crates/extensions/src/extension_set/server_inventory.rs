@@ -31,6 +31,7 @@ impl ExtensionSet {
             status,
             error: error.map(|why| self.mask_server_text(&why)),
             needs_login: server.needs_login(),
+            logged_in: server.is_logged_in(),
             tools,
         }
     }
@@ -123,7 +124,7 @@ fn untrusted(file: &Path, document: &Value) -> Vec<InventoryItem> {
             InventoryKind::Server,
             server.name,
             file.display(),
-            "the file is not trusted as it stands",
+            "the file is not trusted in its current version",
         )
         .with_remedy(TRUST_REMEDY)
     };
@@ -140,7 +141,7 @@ fn not_imported(server: &ForeignServer, file: &Path, argument: &str) -> Inventor
     let unused = |reason: &str| InventoryItem::unused(InventoryKind::Server, &server.name, file.display(), reason);
     match server.read() {
         Ok(entry) if entry.enabled => {
-            unused("Drover's settings do not have it").with_remedy(format!("run `drover mcp import{argument}`"))
+            unused("it has not been imported into Drover").with_remedy(format!("run `drover mcp import{argument}`"))
         }
         Ok(_) => unused("it is turned off"),
         Err(why) => unused(&why).with_remedy("add it with `drover mcp add`"),
@@ -152,7 +153,7 @@ async fn read_users_file(path: &Path) -> Option<Result<Value, String>> {
     const MAX_BYTES: u64 = 64 << 20;
     let found = tokio::fs::metadata(path).await.ok().filter(std::fs::Metadata::is_file)?;
     if found.len() > MAX_BYTES {
-        return Some(Err(format!("it has more than {} MiB", MAX_BYTES >> 20)));
+        return Some(Err(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
     let bytes = tokio::fs::read(path).await.map_err(|error| error.to_string());
     Some(bytes.and_then(|bytes| read_document(&bytes, path.extension().is_some_and(|ending| ending == "toml"))))

@@ -13,7 +13,8 @@ use axum::{
 };
 use drover_config::Config;
 use drover_protocol::{
-    Device, IssuedDevice, Me, NewDevice, NewPairingCode, NewPassword, Page, PairingCode, SignInOptions, SignedIn,
+    Device, DevicePatch, IssuedDevice, Me, NewDevice, NewPairingCode, NewPassword, Page, PairingCode, SignInOptions,
+    SignedIn, UnusedPairingCode,
 };
 use drover_runtime::{Devices, SignInRefusal, TokenUse};
 
@@ -39,12 +40,15 @@ pub(super) fn routes(devices: Devices, config: Arc<Config>, url: String) -> Rout
     routes! {
         state: DeviceApi { devices, config, url };
         create_pairing_code => Owner, AnyNode;
+        list_pairing_codes => Owner, AnyNode;
         pair => Public, AnyNode;
         sign_in => Public, AnyNode;
         sign_in_options => Public, AnyNode;
         sign_out => Viewer, AnyNode;
         me => Viewer, AnyNode;
         list_devices => Owner, AnyNode;
+        unlock_sign_in => Owner, AnyNode;
+        update_device => Owner, AnyNode;
         rotate_device => Owner, AnyNode;
         revoke_device => Owner, AnyNode;
         set_password => Owner, AnyNode;
@@ -81,7 +85,9 @@ impl DeviceApi {
                 let problem = Problem::new(
                     StatusCode::TOO_MANY_REQUESTS,
                     "cooldown",
-                    format!("too many failed attempts; try again in {seconds} s, or use a pairing link"),
+                    format!(
+                        "too many failed attempts; try again in {seconds} s, use a pairing link, or run `drover devices unlock`"
+                    ),
                 );
                 Ok(([(header::RETRY_AFTER, seconds.to_string())], problem).into_response())
             }
@@ -97,6 +103,19 @@ async fn create_pairing_code(
 ) -> Result<impl IntoResponse> {
     let url = api.config.current_after_save().await.server.public_url.as_ref().map_or(api.url, |url| url.to_string());
     Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.create_pairing_code(new, &url).await?)))
+}
+
+/// The codes that have not been used and have not expired, without their digits and links.
+#[utoipa::path(get, path = "/pairing-codes", tag = "devices", responses((status = 200, body = Page<UnusedPairingCode>)))]
+async fn list_pairing_codes(State(api): State<DeviceApi>) -> Result<Json<Page<UnusedPairingCode>>> {
+    Ok(Json(Page { items: api.devices.pairing_codes().await?, next: None }))
+}
+
+/// Forget all wrong codes and passwords, which ends the wait before the next try.
+#[utoipa::path(delete, path = "/sign-in/attempts", tag = "devices", responses((status = 204)))]
+async fn unlock_sign_in(State(api): State<DeviceApi>) -> Result<StatusCode> {
+    api.devices.unlock().await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Exchange a pairing code or the password for a token.
@@ -155,6 +174,19 @@ async fn me(Extension(me): Extension<Me>) -> Json<Me> {
 #[utoipa::path(get, path = "/devices", tag = "devices", responses((status = 200, body = Page<Device>)))]
 async fn list_devices(State(api): State<DeviceApi>) -> Result<Json<Page<Device>>> {
     Ok(Json(Page { items: api.devices.list().await?, next: None }))
+}
+
+/// Change a device's name or role. A change of role ends its streams.
+#[utoipa::path(
+    patch, path = "/devices/{id}", tag = "devices", params(("id" = String, Path)), request_body = DevicePatch,
+    responses((status = 200, body = Device)),
+)]
+async fn update_device(
+    State(api): State<DeviceApi>,
+    Path(id): Path<String>,
+    Json(patch): Json<DevicePatch>,
+) -> Result<Json<Device>> {
+    Ok(Json(api.devices.update(&id, patch).await?))
 }
 
 /// Give a device a new token. The old one stops working, and its streams and pushes end.

@@ -21,6 +21,7 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
         state: extensions;
         list_skills => Owner, PinnedNode;
         add_skills => Owner, EveryNode(Repeat(Whole));
+        remove_skill => Owner, EveryNode(Repeat(Whole));
         get_skill => Owner, PinnedNode;
         get_skill_file => Owner, PinnedNode;
         list_commands => Owner, PinnedNode;
@@ -43,6 +44,13 @@ async fn add_skills(
     Json(new): Json<NewSkills>,
 ) -> Result<(StatusCode, Json<SkillList>)> {
     Ok((StatusCode::CREATED, Json(extensions.add_skills(new).await?)))
+}
+
+/// Delete a skill from Drover's home.
+#[utoipa::path(delete, path = "/skills/{name}", tag = "skills", params(("name" = String, Path)), responses((status = 204)))]
+async fn remove_skill(State(extensions): State<Arc<Extensions>>, Path(name): Path<String>) -> Result<StatusCode> {
+    extensions.remove_skill(&name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Get a skill, with its files.

@@ -24,7 +24,7 @@ pub async fn run(client: &Client, name: &str, query: &PlaceQuery, port: u16) -> 
     let redirect_uri = format!("http://{}/callback", listener.local_addr()?);
     let page = client.mcp_login(name, query, &Login { redirect_uri: redirect_uri.clone() }).await?;
     screen::note(
-        "Open this page and sign in. If the browser is on another machine, paste the address that it ends at.",
+        "Open this page and sign in. If the browser is on another machine, paste here the address that it shows afterwards.",
     );
     screen::print(terminal_safe(&page.url))?;
     let (sender, mut callbacks) = mpsc::channel(1);
@@ -39,7 +39,7 @@ pub async fn run(client: &Client, name: &str, query: &PlaceQuery, port: u16) -> 
     let url = tokio::select! {
         Some(url) = callbacks.recv() => url,
         Some(url) = pasted => url,
-        () = tokio::time::sleep(LOGIN_TIMEOUT) => bail!("nobody signed in within {LOGIN_TIMEOUT:?}"),
+        () = tokio::time::sleep(LOGIN_TIMEOUT) => bail!("the login was not finished within ten minutes; run the command again"),
     };
     let server = client.mcp_callback(name, query, &LoginCallback::new(url.trim())).await?;
     match server.error {

@@ -11,9 +11,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args, Subcommand};
-use drover_client::{Client, protocol::NewEntry};
-use serde_json::{Map, Value, json};
+use drover_client::{
+    Client,
+    protocol::{McpServer, SettingsEntry},
+};
+use serde_json::{Map, Value};
 
+use super::entries::{self, EntryEdit, Unset};
 use crate::{
     connect,
     exit::usage_error,
@@ -21,7 +25,13 @@ use crate::{
     screen::{self, Format},
 };
 
+const SECTION: &str = "mcp";
+
 #[derive(Args)]
+#[command(after_help = "Examples:
+  drover mcp add tracker --url https://tracker.example/mcp  Add a server by its address
+  drover mcp add files -- npx my-mcp-server                 Add a program
+  drover mcp login tracker                                  Log in, if it needs that")]
 pub struct Mcp {
     #[command(subcommand)]
     action: Option<Action>,
@@ -33,57 +43,75 @@ pub struct Mcp {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Try the servers that a session here would have, and list them (the default)
+    /// Connect to the servers that a session in this folder can use, and list them (the default)
     List,
-    /// Write a server into the settings
-    Add(Add),
-    /// Take one out of the settings
+    /// Add a server
+    #[command(group(ArgGroup::new("way").args(["url", "command"]).required(true)))]
+    Add {
+        /// A name of your choice
+        name: String,
+        #[command(flatten)]
+        flags: ServerFlags,
+    },
+    /// Show a server's settings
+    Show { name: String },
+    /// Change a server's settings, or turn it off
+    #[command(group(ArgGroup::new("way").args(["url", "command"])))]
+    Edit {
+        name: String,
+        #[command(flatten)]
+        flags: ServerFlags,
+        /// Whether agents get its tools
+        #[arg(long, value_name = "true|false")]
+        enabled: Option<bool>,
+        #[command(flatten)]
+        unset: Unset,
+    },
+    /// Remove a server, and its login
     Remove { name: String },
-    /// Copy servers from the files of Claude Code, Codex and Cursor
+    /// Copy servers from the settings of Claude Code, Codex and Cursor
     Import {
         /// [default: ~/.claude.json, ~/.codex/config.toml and ~/.cursor/mcp.json]
         files: Vec<PathBuf>,
     },
-    /// Sign in to one, with OAuth
+    /// Log in to a server with OAuth, in your browser
     Login {
         name: String,
-        /// The port on which to wait for the browser [default: any that is free]
+        /// The port on which to wait for the browser [default: any free port]
         #[arg(long, default_value_t, hide_default_value = true)]
         port: u16,
     },
-    /// Forget its tokens
+    /// Log out of a server, by deleting its stored tokens
     Logout { name: String },
-    /// Show what one has lately written to stderr
+    /// Show a server's latest output on stderr
     Logs { name: String },
-    /// Be an MCP server on stdio, through which another agent starts sessions and reads skills
+    /// Run Drover as an MCP server on stdio, so that another agent can start sessions and read skills
     Serve,
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("way").required(true)))]
-struct Add {
-    name: String,
+struct ServerFlags {
     /// Its Streamable HTTP address
-    #[arg(long, group = "way")]
+    #[arg(long)]
     url: Option<String>,
     /// A header to send. Write a key as ${NAME}, and store it with `drover secrets set NAME`
-    #[arg(long, short = 'H', value_name = "NAME: VALUE", requires = "url")]
+    #[arg(long, short = 'H', value_name = "NAME: VALUE", conflicts_with = "command")]
     header: Vec<String>,
-    /// A variable for its program, in which ${NAME} is read likewise
+    /// An environment variable for its program. ${NAME} stands for a stored secret here too
     #[arg(long, short = 'e', value_name = "NAME=VALUE", conflicts_with = "url")]
     variable: Vec<String>,
-    /// Add it only for the project in this folder
+    /// Use it only in the project in this folder
     #[arg(long, value_name = "DIR")]
     project: Option<PathBuf>,
     /// Its program and arguments
-    #[arg(last = true, group = "way")]
+    #[arg(last = true)]
     command: Vec<String>,
 }
 
 impl Mcp {
     pub async fn run(self) -> Result<()> {
         // In other agents `--env` sets a server's variable. Here it would silently name an environment.
-        if matches!(self.action, Some(Action::Add(_))) && self.lookup.env.is_some() {
+        if matches!(self.action, Some(Action::Add { .. } | Action::Edit { .. })) && self.lookup.env.is_some() {
             return Err(usage_error("--env names an environment; give the server a variable with -e NAME=VALUE"));
         }
         let client = connect::client().await?;
@@ -101,11 +129,13 @@ impl Mcp {
                         .is_some_and(|text| text.contains(".mcp.json <==") || text.contains("==> the MCP server "))
                 {
                     screen::note(
-                        "this project is not trusted as it stands, so its MCP servers may be missing; read it with `drover policy trust`",
+                        "this project's own MCP servers are not used until you trust its current files; run `drover policy trust`",
                     );
                 }
                 let headers = ["name", "source", "status", "tools", "problem"];
-                format.print_list(&client.mcp_servers(&query).await?.items, "no MCP servers", headers, |server| {
+                let servers = client.mcp_servers(&query).await?.items;
+                note_unused(&client, &servers).await?;
+                format.print_list(&servers, "no MCP servers", headers, |server| {
                     let problem = server.error.clone().unwrap_or_default();
                     [
                         server.name.clone(),
@@ -116,13 +146,25 @@ impl Mcp {
                     ]
                 })
             }
-            Action::Add(add) => add.run(&client).await,
+            Action::Add { name, flags } => {
+                flags.into_edit(&name)?.add(&client).await?;
+                screen::note(format_args!("added {name}; run `drover mcp` to see whether it works"));
+                Ok(())
+            }
+            Action::Show { name } => entries::show(&client, SECTION, &name, format).await,
+            Action::Edit { name, flags, enabled, unset } => {
+                let mut edit = flags.into_edit(&name)?;
+                edit.set("enabled", enabled);
+                edit.update(&client, &unset).await
+            }
             Action::Remove { name } => {
-                if !client.settings().await?["mcp"][&name].is_object() && !is_broken(&client, &name).await? {
-                    return Err(usage_error(format!("the settings have no MCP server {name}")));
+                if client.entries(SECTION).await?.items.iter().all(|entry| entry.name != name) {
+                    return Err(usage_error(format!(
+                        "config.toml has no MCP server {name}; `drover mcp` shows where each server comes from"
+                    )));
                 }
                 client.mcp_logout(&name, &Default::default()).await.ok();
-                Ok(client.update_settings(&json!({"mcp": {name: null}})).await.map(drop)?)
+                entries::remove(&client, SECTION, &name).await
             }
             Action::Import { files } => import::run(&client, files).await,
             Action::Login { name, port } => login::run(&client, &name, &query, port).await,
@@ -144,40 +186,49 @@ async fn keep_awake(client: Client) {
     }
 }
 
-/// Whether the settings have an entry of this name that has an error. Such an entry is not among the values in force.
-async fn is_broken(client: &Client, name: &str) -> Result<bool> {
-    Ok(client.status().await?.settings.iter().flat_map(|section| &section.errors).any(|error| error.contains(name)))
+/// Names the servers of the settings that a session in this folder does not get, since no list has them.
+async fn note_unused(client: &Client, in_use: &[McpServer]) -> Result<()> {
+    for SettingsEntry { name, entry, .. } in client.entries(SECTION).await?.items {
+        let listed_name = entry["name"].as_str().unwrap_or(&name);
+        if entry["enabled"] == false {
+            screen::note(format_args!("{name} is off; to turn it on, run `drover mcp edit {name} --enabled true`"));
+        } else if in_use.iter().all(|server| server.name != listed_name) {
+            screen::note(format_args!("{name} is not used in this folder; `drover mcp show {name}` has its settings"));
+        }
+    }
+    Ok(())
 }
 
-impl Add {
-    async fn run(self, client: &Client) -> Result<()> {
-        let Self { name, url, header, variable, project, command } = self;
-        let mut entry = match command.split_first() {
+impl ServerFlags {
+    fn into_edit(self, name: &str) -> Result<EntryEdit> {
+        let mut edit = EntryEdit::new(SECTION, name);
+        if let Some((program, args)) = self.command.split_first() {
             // A relative path is made absolute, since the program is not looked for in this folder.
-            Some((program, args)) if program.contains('/') && !program.starts_with('$') => {
-                json!({"command": std::path::absolute(program)?, "args": args})
-            }
-            Some((program, args)) => json!({"command": program, "args": args}),
-            None => json!({"url": url}),
-        };
-        if let Some(folder) = project {
+            let is_path = program.contains('/') && !program.starts_with('$');
+            edit.set(
+                "command",
+                Some(if is_path { std::path::absolute(program)? } else { program.into() }.to_string_lossy()),
+            );
+            edit.set("args", Some(args));
+            edit.remove("url");
+        }
+        if self.url.is_some() {
+            edit.set("url", self.url);
+            edit.remove("command");
+            edit.remove("args");
+        }
+        if let Some(folder) = self.project {
             let resolved =
                 folder.canonicalize().map_err(|error| usage_error(format!("{}: {error}", folder.display())))?;
-            entry["projects"] = json!([resolved]);
+            edit.set("projects", Some([resolved.to_string_lossy()]));
         }
-        if !header.is_empty() {
-            entry["headers"] = parse_pairs(&header, ':')?;
+        if !self.header.is_empty() {
+            edit.set("headers", Some(parse_pairs(&self.header, ':')?));
         }
-        if !variable.is_empty() {
-            entry["env"] = parse_pairs(&variable, '=')?;
+        if !self.variable.is_empty() {
+            edit.set("env", Some(parse_pairs(&self.variable, '=')?));
         }
-        let new = NewEntry { name: name.clone(), entry: serde_json::from_value(entry)?, ..NewEntry::default() };
-        match client.add_entry("mcp", &new).await {
-            Err(error) if error.code() == Some("name_in_use") => return Err(usage_error(error)),
-            added => added?,
-        };
-        screen::note(format_args!("added {name}; `drover mcp` tries it"));
-        Ok(())
+        Ok(edit)
     }
 }
 
@@ -186,7 +237,7 @@ fn parse_pairs(pairs: &[String], separator: char) -> Result<Value> {
     let mut object = Map::new();
     for pair in pairs {
         let Some((name, value)) = pair.split_once(separator) else {
-            return Err(usage_error(format!("write NAME{separator}VALUE")));
+            return Err(usage_error(format!("write each header or variable as NAME{separator}VALUE")));
         };
         object.insert(name.trim().to_owned(), Value::from(value.trim()));
     }
