@@ -159,7 +159,8 @@ impl TranscriptFold {
                 Item::WorkflowStep(one_line(&format!("{}: {}", step.step, step.status), LINE_WIDTH))
             }
             EventData::ChildStarted(child) => {
-                Item::Note(one_line(&format!("{} {}", short_id(child.id.as_str()), child.title), LINE_WIDTH))
+                let words = format!("started the child {}: {}", short_id(child.id.as_str()), child.title);
+                Item::Note(one_line(&words, LINE_WIDTH))
             }
             EventData::CommandDetached(job) => {
                 self.jobs.push(job.clone());
@@ -424,7 +425,7 @@ pub mod tests {
     #[test]
     fn background_work_and_a_failed_rewind_are_shown() {
         let mut fold = TranscriptFold::default();
-        assert_eq!(fold.apply(&child_started()), Some(Item::Note("01234567 Read the logs".into())));
+        assert_eq!(fold.apply(&child_started()), Some(Item::Note("started the child 01234567: Read the logs".into())));
         let job = json!({"call_id": "c", "command": "make test", "environment": "local", "executor": "e", "sandboxed": true, "service": false});
         assert_eq!(fold.apply(&event("command.detached", job)), None);
         let finished = command_finished(false);

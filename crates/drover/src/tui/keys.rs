@@ -20,6 +20,12 @@ impl Chat {
         match event {
             Event::FocusGained => self.screen.has_focus = true,
             Event::FocusLost => self.screen.has_focus = false,
+            Event::Resize(..) => {
+                // It may no longer fit, so it is shown from its first line again.
+                if let Some(prompt) = &mut self.prompt {
+                    prompt.pause_again();
+                }
+            }
             Event::Paste(text) => {
                 self.note_typing();
                 match &mut self.picker {

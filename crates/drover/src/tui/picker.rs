@@ -2,7 +2,12 @@
 
 use drover_client::protocol::{InteractionId, ModelInfo, Session, SessionId};
 
-use super::{commands::Command, editor::Editor, mode, status::Status};
+use super::{
+    commands::{self, Command},
+    editor::Editor,
+    mode,
+    status::Status,
+};
 use crate::{
     proof,
     screen::{ago, compact_number, short_id},
@@ -213,7 +218,9 @@ pub fn messages(history: &[String]) -> Vec<Entry> {
         is_current: false,
         choice: Choice::Message(text.clone()),
     };
-    history.iter().map(entry).collect()
+    // A bare command is quicker to type than to find.
+    let is_worth_finding = |text: &&String| commands::parse(text).is_none_or(|(_, arguments)| !arguments.is_empty());
+    history.iter().filter(is_worth_finding).map(entry).collect()
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub fn tasks(tasks: &[Task], rows: usize, width: usize) -> Lines {
     let first = tasks.iter().take_while(is_done).count().min(tasks.len() - length);
     let mut heading = format!("Tasks: {} of {} done", tasks.iter().filter(is_done).count(), tasks.len());
     if length < tasks.len() {
-        heading += &format!(" · {} not shown (Ctrl-T)", tasks.len() - length);
+        heading += &format!(" · {} more (Ctrl-T)", tasks.len() - length);
     }
     let shown = tasks[first..first + length].iter().map(|task| task_line(task, width));
     std::iter::once(heading.dim().into()).chain(shown).collect()
@@ -59,7 +59,7 @@ pub fn children(mut children: Vec<&Child>, inbox: &[Interaction], rows: usize, w
     let mut heading = format!("Children: {working} of {} working", children.len());
     if children.len() >= rows {
         children.sort_by_key(|child| child.outcome.is_some());
-        heading += &format!(" · {} not shown (Ctrl-T)", children.split_off(rows - 1).len());
+        heading += &format!(" · {} more (Ctrl-T)", children.split_off(rows - 1).len());
     }
     let line = |child: &Child| {
         let is_asking = inbox.iter().any(|waiting| waiting.session_id.as_ref() == Some(&child.id));
@@ -93,7 +93,7 @@ mod tests {
         let task = |(number, status)| serde_json::from_value(json!({"text": format!("t{number}"), "status": status}));
         let list: Vec<Task> = (1..).zip(statuses).map(task).collect::<Result<_, _>>().unwrap();
         let shown = |rows| tasks(&list, rows, 40).iter().map(ToString::to_string).collect::<Vec<_>>();
-        assert_eq!(shown(3), ["Tasks: 2 of 5 done · 3 not shown (Ctrl-T)", "  ▸ t3", "  ○ t4"]);
+        assert_eq!(shown(3), ["Tasks: 2 of 5 done · 3 more (Ctrl-T)", "  ▸ t3", "  ○ t4"]);
         assert_eq!(shown(6)[..2], ["Tasks: 2 of 5 done", "  ✓ t1"]);
         assert!(shown(0).is_empty());
     }

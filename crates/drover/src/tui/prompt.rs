@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    diff,
+    diff, markdown,
     text::{self, Lines},
 };
 use crate::watch::ask::{self, Field};
@@ -142,19 +142,22 @@ impl Prompt {
     }
 
     pub fn lines(&self) -> Lines {
-        // Only the diff gets a diff's colours, since a line of a command or a plan may begin with `-` too.
-        let mut without_diff = self.interaction.clone();
-        let patch = without_diff.request.diff.take().unwrap_or_default();
+        // A diff and a plan get their own styles. A command is plain text, even if a line of it begins with `-`.
+        let mut plain = self.interaction.clone();
+        let mut styled = diff::highlight(&text::printable(&plain.request.diff.take().unwrap_or_default()));
+        if plain.request.markdown {
+            styled.splice(..0, markdown::render(&std::mem::take(&mut plain.request.body)));
+        }
         // The stream only decides on ANSI colours. Those are stripped, since ratatui has its own styles, so either
         // would do.
-        let description = ask::describe(&without_diff, ask::Stream::Stdout);
+        let description = ask::describe(&plain, ask::Stream::Stdout);
         let mut lines = text::lines(&console::strip_ansi_codes(&description), Default::default());
         if let Some(title) = lines.first_mut() {
             *title = title.clone().yellow().bold();
         }
-        lines.extend(
-            diff::highlight(&text::printable(&patch)).into_iter().map(|line| text::prefixed("  ".into(), line)),
-        );
+        // An approval's description ends with a line for each rule.
+        let before_rules = lines.len().saturating_sub(plain.request.rules.len());
+        lines.splice(before_rules..before_rules, styled.into_iter().map(|line| text::prefixed("  ".into(), line)));
         lines
     }
 
@@ -201,5 +204,31 @@ impl Prompt {
 
     fn refuse(&self, typed: String) -> Entered {
         if self.is_closed() { Entered::TooLate(typed) } else { Entered::TooEarly(typed) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn shown(body: &str, more: Value) -> Lines {
+        let mut interaction = json!({
+            "id": "i", "ancestors": [], "status": "pending", "created_at": "2026-01-02T03:04:05Z",
+            "kind": "approval", "title": "Title", "body": body, "rules": [], "dismissible": false,
+        });
+        interaction.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        Prompt::new(serde_json::from_value(interaction).unwrap()).lines()
+    }
+
+    #[test]
+    fn a_plan_is_rendered_and_a_command_is_shown_as_it_is() {
+        let has = |lines: &Lines, words: &str| lines.iter().any(|line| line.to_string().trim() == words);
+        assert!(has(&shown("- **first**", json!({"markdown": true})), "• first"));
+        let command = shown("- **first**", json!({"diff": "+added"}));
+        assert!(has(&command, "- **first**"));
+        let coloured: Vec<_> = command.iter().filter(|line| line.style.bg.is_some()).map(ToString::to_string).collect();
+        assert_eq!(coloured, ["  +added"]);
     }
 }

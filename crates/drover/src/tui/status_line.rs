@@ -10,6 +10,7 @@ use super::chat::{Chat, SecondPress};
 use crate::screen::{compact_number, cost_text, one_line, short_id};
 
 const SEPARATOR: &str = " · ";
+const WIDTH_FOR_HINTS: usize = 70;
 /// From this share of the context on, it is shown in yellow.
 const NEARLY_FULL_PERCENT: u64 = 80;
 
@@ -27,16 +28,15 @@ impl Chat {
             Some(SecondPress::CtrlCLeaves) => {
                 "Esc stops the turn. Ctrl-C again leaves, and the turn goes on".yellow().into()
             }
-            None => fit(self.status_parts(), width),
+            None => fit(self.status_parts(width), width),
         }
     }
 
-    fn status_parts(&self) -> Vec<Part> {
+    fn status_parts(&self, width: usize) -> Vec<Part> {
         let waiting = self.status.inbox.len() + self.status.changes.len() + self.status.forge_problems.len();
         let left = [
             (0, self.is_offline.then(|| "offline".red().bold())),
-            (1, self.mode().map(mode_label)),
-            (9, Some("Shift-Tab changes it".dim()).filter(|_| self.mode().is_some())),
+            (1, self.mode().map(|mode| mode_label(mode, width))),
             (2, (self.screen.scroll > 0).then(|| "scrolled back".cyan())),
             (2, (!self.shells.is_empty()).then(|| "your command is running; Esc stops it".cyan())),
             (4, self.screen.is_expanded.then(|| "all output (Ctrl-O)".cyan())),
@@ -74,8 +74,9 @@ impl Chat {
     }
 }
 
-fn mode_label(mode: Mode) -> Span<'static> {
-    let label = format!("{mode} mode");
+fn mode_label(mode: Mode, width: usize) -> Span<'static> {
+    let key = if width >= WIDTH_FOR_HINTS { " (Shift-Tab)" } else { "" };
+    let label = format!("{mode} mode{key}");
     match mode {
         Mode::Full => "full mode: no sandbox".red().bold(),
         Mode::Auto => label.green(),

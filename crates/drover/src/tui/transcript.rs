@@ -281,7 +281,7 @@ mod tests {
         let expected = [
             "the rewind failed: a.txt has changed",
             "a command in the background has ended: ok",
-            "01234567 Read the logs",
+            "started the child 01234567: Read the logs",
         ];
         assert_eq!(latest_first, expected);
     }

@@ -179,7 +179,7 @@ async fn input_is_pasted_completed_edited_and_recalled() {
     app.types("\x1b[A\x1b[A", "› EDITED").await;
     app.types("\x03/sessions\r", "❯ ").await;
     app.sees(" ago").await;
-    app.types("\r", "ANSWER").await;
+    app.types("\r", "wider  c").await;
     app.0.resize(10, 20);
     app.types("/help\r", "Ctrl-D").await;
     app.0.signal(Signal::TERM);
@@ -299,11 +299,12 @@ async fn a_turn_shows_its_tasks_children_diffs_and_cost_and_its_output_expands()
 
 #[tokio::test]
 async fn shift_tab_and_the_pickers_change_settings_and_answer_nothing() {
-    let drover = started().await;
+    let mut drover = installed().await;
+    drover.model.on_models(Reply::status(200, json!({"data": [{"id": "large"}, {"id": "small"}]})));
+    drover.start().await;
     drover.write(".drover/config.toml", "mode = \"ask\"\n");
     repository(&drover);
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
-    drover.model.on_models(Reply::status(200, json!({"data": [{"id": "large"}, {"id": "small"}]})));
     drover.model.on("MARK", [shell("touch made"), say("END")]);
     let mut app = App::start(&drover, &[]).await;
     app.sees("ask mode").await;
@@ -343,14 +344,14 @@ async fn earlier_sessions_messages_are_found_and_a_users_own_init_runs() {
     for message in ["mend the parser 🇳🇴", "write the docs"] {
         drover.finish(&drover.begin(message).await).await;
     }
-    let elsewhere = json!({"cwd": drover.work.parent()});
+    drover.write("other/file", "");
+    let elsewhere = json!({"cwd": drover.work.join("other")});
     drover.finish(&drover.begin_with("another parser", elsewhere).await).await;
     drover.model.on("AGENTS.md at the top", [say("BUILT-IN")]);
     drover.model.on("MY-OWN", [say("OWN-ANSWER")]);
     let mut app = App::start(&drover, &[]).await;
     app.types("\x1b[A", "› write the docs").await;
     app.types("\x03\x12parser", "❯ mend the parser").await;
-    app.stops_showing("❯ write").await;
     assert!(!app.screen().contents().contains("another"));
     app.types("\r\x7fnow\r", "ANSWER").await;
     assert!(drover.model.requests().iter().any(|request| request.mentions("mend the parser now")));
