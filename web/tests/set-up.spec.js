@@ -34,15 +34,21 @@ test("a reload keeps the set-up where it was, and no key stays in the browser", 
   await page.reload();
   await expect(field(page, "Model")).toHaveValue("mine/scripted");
   expect(await stored(page)).not.toContain("sk-in");
+  await expect(button(page, "Connect")).toBeHidden();
   await inspect(page, "set-up-model");
   // Back still takes back what this set-up has added.
   await button(page, "Back").click();
   await expect(button(page, "Connect")).toBeVisible();
-  expect((await server.api("GET", "/secrets")).items).toEqual([]);
+  await expect.poll(async () => (await server.api("GET", "/secrets")).items).toEqual([]);
   expect((await server.api("GET", "/providers")).items).toEqual([]);
 });
 
-test("an agent that is signed in is offered, and becomes the default", async ({ page, server, open }) => {
+test("an agent that is signed in is offered, and is the default until a model is chosen", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
   // It stands in for both programs, and is signed in if a file says so.
   const program = join(server.project, "agent");
   server.write("shop/agent", '#!/bin/sh\n[ "$1" = --version ] && echo 9.0.0 || [ -e "$0.$1" ]\n');
@@ -55,11 +61,19 @@ test("an agent that is signed in is offered, and becomes the default", async ({ 
   await expect(row(page, "Claude Code")).toContainText("Not signed in");
   await inspect(page, "set-up-agents");
   server.write("shop/agent.auth", "");
-  await button(page, "Check claude again").click();
+  await button(row(page, "Claude Code"), "Check again").click();
   await expect(button(page, "Use claude")).toBeVisible();
   await button(page, "Use codex").click();
   await expect(field(page, "Agent")).toHaveValue("codex");
   await expect(page.getByText("No model is connected")).toBeHidden();
   await open("/inbox");
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
+
+  await server.api("PATCH", "/settings", { providers: { main: { api: "chat", base_url: model.url } } });
+  await open("/settings/providers");
+  await page.getByRole("link", { name: "Choose another agent or a model" }).click();
+  await button(page, "Continue with main").click();
+  await button(page, "Finish").click();
+  await expect(field(page, "Task")).toBeVisible();
+  expect(await server.api("GET", "/status")).toMatchObject({ agent: null, model: "main/scripted" });
 });

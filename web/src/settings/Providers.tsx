@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { useList, usePolling, useQuery } from "../api/query";
 import { patchSettings } from "../api/settings";
 import type { Schemas } from "../api/types";
@@ -12,6 +12,7 @@ import { Form, Select } from "../ui/Form";
 import { List, Loaded, Row, Section } from "../ui/Page";
 import { ProviderEditForm, ProviderForm, tryProvider, type Trial } from "./ProviderForm";
 import { ProviderRemoval } from "./ProviderRemoval";
+import { DefaultAgentNotice } from "./SetUp";
 
 type Settings = { model?: string; mode?: string; budgets?: Record<string, Schemas["Budget"]> };
 
@@ -22,6 +23,7 @@ export function Providers() {
   usePolling("settings");
   const providers = useList<Schemas["ProviderInfo"]>("/providers", ["settings"]);
   const settings = useQuery<Settings>("/settings", ["settings"]);
+  const secrets = useList<Schemas["Secret"]>("/secrets", ["settings"]).data;
   const [tests, setTests] = useState(new Map<string, Test>());
   async function test(name: string) {
     const started: Test = {};
@@ -44,12 +46,16 @@ export function Providers() {
   );
   return (
     <>
+      <DefaultAgentNotice />
       <Section title="Providers" actions={add}>
         <List query={providers} empty="No provider is set up.">
           {(provider) => (
             <Provider
               key={provider.name}
               provider={provider}
+              keyVersions={secrets
+                ?.filter(({ used_by }) => used_by.includes(provider.name))
+                .map(({ updated_at }) => updated_at)}
               test={tests.get(provider.name)}
               onTest={() => test(provider.name)}
             />
@@ -63,10 +69,23 @@ export function Providers() {
   );
 }
 
-type ProviderProps = { provider: Schemas["ProviderInfo"]; test?: Test; onTest: () => Promise<void> };
+type ProviderProps = {
+  provider: Schemas["ProviderInfo"];
+  /** When each of its stored keys was last changed. */
+  keyVersions?: string[];
+  test?: Test;
+  onTest: () => Promise<void>;
+};
 
-function Provider({ provider, test, onTest }: ProviderProps) {
+function Provider({ provider, keyVersions, test, onTest }: ProviderProps) {
   const { name, api, base_url, key_sources, error } = provider;
+  // A result on screen is about one address and one key. If either is changed elsewhere, it is tested again.
+  const version = keyVersions && JSON.stringify([provider, keyVersions]);
+  const lastVersion = useRef(version);
+  useEffect(() => {
+    if (test && lastVersion.current && lastVersion.current !== version) void onTest();
+    lastVersion.current = version;
+  }, [version]);
   const [isRemoving, setRemoving] = useState(false);
   const key = api && (key_sources.length > 0 ? `key from ${key_sources.join(", ")}` : "no key");
   const detail = [api, base_url, key, test?.result?.untested].filter(Boolean).join(" · ");

@@ -1,4 +1,4 @@
-// The first minute: choosing what sessions work with, while the server has no model and no default agent.
+// The first minute: choosing what sessions work with, at first and whenever that is to change.
 
 import { useEffect, useState } from "preact/hooks";
 import { remove } from "../api/client";
@@ -47,7 +47,12 @@ export function SetUp() {
   const existing = Object.keys(settings?.providers ?? {});
   // The provider may have been removed elsewhere since.
   const provider = existing.find((name) => name === progress.provider);
-  if (progress.provider && !settings) return <Loading />;
+  const status = useQuery<Status>("/status").data;
+  if (!status || !settings) return <Loading />;
+  const current = status.agent ?? status.model;
+  const nothingFound =
+    existing.length > 0 ? "No default model is set." : "Drover has found no API key and no local model server.";
+  const chooseModel = (model?: string) => finish({ model, agent: status.agent ? { default: null } : undefined });
   return (
     <div class="set-up stack">
       <p class="muted small">Step {provider ? 2 : 1} of 2</p>
@@ -55,22 +60,28 @@ export function SetUp() {
       <p class="muted">
         {provider
           ? "You can choose another model for any session."
-          : "Drover has found no API key and no local model server. You can change your choice later."}
+          : current
+            ? `New sessions now use ${current}.`
+            : `${nothingFound} You can change your choice later.`}
       </p>
       {!provider && <Found providers={existing} />}
-      <div class="card stack" hidden={Boolean(provider)}>
-        <h3>Use an API key or a local server</h3>
-        <ProviderForm
-          draft="set-up.provider"
-          onSaved={(name, secrets) => writeDraft(PROGRESS, { provider: name, addedSecrets: secrets.join(" ") })}
-        />
+      <div class="card" hidden={Boolean(provider)}>
+        <div class="stack">
+          <h3>Use an API key or a local server</h3>
+          <ProviderForm
+            draft="set-up.provider"
+            onSaved={(name, secrets) => writeDraft(PROGRESS, { provider: name, addedSecrets: secrets.join(" ") })}
+          />
+        </div>
       </div>
-      {provider && <ModelChoice key={provider} provider={provider} onBack={() => goBack(progress)} />}
+      {provider && (
+        <ModelChoice key={provider} provider={provider} onChosen={chooseModel} onBack={() => goBack(progress)} />
+      )}
     </div>
   );
 }
 
-/** What the server's machine has already: Codex, Claude Code, and providers that lack only a default model. */
+/** What the server's machine has already: Codex, Claude Code, and the providers that are set up. */
 function Found({ providers }: { providers: string[] }) {
   const listed = useQuery<PageOf<Schemas["Agent"]>>("/agents?check_login=true").data?.items ?? [];
   // An agent with a `model` works through Drover, and not under its login.
@@ -91,14 +102,13 @@ function Found({ providers }: { providers: string[] }) {
                 Use {name}
               </Action>
             ) : (
-              <Action label={`Check ${name} again`} run={() => Promise.resolve()}>
-                Check again
-              </Action>
+              // Any action has the screen fetched again.
+              <Action run={() => Promise.resolve()}>Check again</Action>
             )}
           </Row>
         ))}
         {providers.map((name) => (
-          <Row key={`provider ${name}`} title={name} detail="A provider with no default model yet.">
+          <Row key={`provider ${name}`} title={name} detail="A provider that is set up already.">
             <Action run={() => Promise.resolve(writeDraft(PROGRESS, { provider: name }))}>Continue with {name}</Action>
           </Row>
         ))}
@@ -115,7 +125,13 @@ function SignInHint({ kind }: { kind: string }) {
   );
 }
 
-function ModelChoice({ provider, onBack }: { provider: string; onBack: () => Promise<unknown> }) {
+type ModelChoiceProps = {
+  provider: string;
+  onChosen: (model?: string) => Promise<unknown>;
+  onBack: () => Promise<unknown>;
+};
+
+function ModelChoice({ provider, onChosen, onBack }: ModelChoiceProps) {
   const [trial, setTrial] = useState<Trial>();
   useEffect(() => {
     tryProvider(provider).then(setTrial, (error: unknown) => setTrial({ models: [], error: messageOf(error) }));
@@ -127,7 +143,7 @@ function ModelChoice({ provider, onBack }: { provider: string; onBack: () => Pro
       <Form
         submit="Finish"
         draft={`set-up.model.${provider}`}
-        onSubmit={({ model }: Values) => finish({ model })}
+        onSubmit={({ model }: Values) => onChosen(model)}
         also={
           <Action class="quiet" run={onBack}>
             Back
@@ -150,19 +166,23 @@ function ModelChoice({ provider, onBack }: { provider: string; onBack: () => Pro
   );
 }
 
-/** The set-up at an address of its own, since the inbox shows it only while nothing waits there. */
+/** The set-up at an address of its own. The inbox shows it only while there is no model and nothing waits. */
 export function SetUpPage() {
-  const status = useQuery<Status>("/status").data;
   return (
     <Page title="Set-up">
-      {status && !needsSetUp(status) ? (
-        <Notice tone="good">
-          New sessions use {status.agent ?? status.model}. <a href="#/sessions/new">Start a session</a>
-        </Notice>
-      ) : (
-        <SetUp />
-      )}
+      <SetUp />
     </Page>
+  );
+}
+
+/** Says that new sessions use an external agent, and so not the default model. */
+export function DefaultAgentNotice() {
+  const agent = useQuery<Status>("/status").data?.agent;
+  if (!agent) return null;
+  return (
+    <Notice tone="good">
+      New sessions use the agent {agent}. <a href="#/set-up">Choose another agent or a model</a>
+    </Notice>
   );
 }
 

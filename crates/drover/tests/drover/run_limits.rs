@@ -102,10 +102,11 @@ async fn a_spent_budget_or_step_limit_fails_the_run_and_the_next_counts_anew() {
     assert_eq!(drover.get("/sessions").await["items"], json!([]));
 
     drover.configure("", PRICE);
+    // The call that writes the title counts too, and may end at any time, so the exact sums vary.
     let cases = [
-        ("DOLLARS", ["--budget-usd", "2"], "the run's budget is spent ($2 of $2)"),
-        ("AGAIN", ["--budget-usd", "2"], "the run's budget is spent ($2 of $2)"),
-        ("TOKENS", ["--budget-tokens", "1500"], "the run's budget is spent (2000 of 1500 tokens)"),
+        ("DOLLARS", ["--budget-usd", "2"], "the run's budget is spent ($2"),
+        ("AGAIN", ["--budget-usd", "2"], "the run's budget is spent ($2"),
+        ("TOKENS", ["--budget-tokens", "1500"], "of 1500 tokens)"),
         ("STEPS", ["--max-steps", "2"], "the run has reached its limit of 2 steps"),
     ];
     for (index, (mark, flags, message)) in cases.into_iter().enumerate() {

@@ -10,7 +10,11 @@ use drover_protocol::{
 use drover_session::{ChangeCommand, Command, Effect, Refusal, Reply, Report, Review, State, ToolResult, World};
 use serde_json::{Value, json};
 
-use super::{Machine, send};
+use super::{
+    Machine,
+    run_limits::{send_limited, steps},
+    send,
+};
 
 fn inspection(tree: &str) -> Inspection {
     Inspection { tree: tree.into(), head: tree.into(), is_committed: true, files: 1, ..Inspection::default() }
@@ -306,6 +310,27 @@ fn mending_stops_after_five_rounds() {
     }
     machine.observe(view("f", &[("lint", ForgeCheckState::Failed)]), &[]);
     assert_eq!((machine.state.turns, machine.attention()), (6, Some(AttentionKind::NotMended)));
+}
+
+#[test]
+fn mending_belongs_to_the_run_whose_work_it_mends_until_the_next_message() {
+    let mut machine = Machine::in_review();
+    machine.take(send_limited(steps(2)));
+    machine.work("b", "More.");
+    machine.push("b");
+    machine.describe();
+    machine.observe(view("b", &[("lint", ForgeCheckState::Failed)]), &[]);
+    assert_eq!((machine.state.run_limits(), machine.state.turn_options().unwrap().used.steps), (Some(&steps(2)), 1));
+    machine.work("c", "Mended.");
+    machine.push("c");
+    machine.describe();
+
+    machine.observe(view("c", &[("lint", ForgeCheckState::Failed)]), &[]);
+    machine.prepare(false);
+    assert_eq!(machine.state.outcome, Some(TurnOutcome::Failed));
+    machine.show(inspection("c"));
+    machine.take(send("later"));
+    assert_eq!(machine.state.turn_options().map(|options| &options.limits), Some(&None));
 }
 
 #[test]
