@@ -79,8 +79,9 @@ test("a schedule is made, shown, edited, paused and deleted", async ({ page, ser
 });
 
 test("Run now says whether the run has started, was skipped or waits", async ({ page, server, model, open }) => {
-  const reply = Promise.withResolvers();
-  model.on("Slow work", [reply.promise, "Finished."]);
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  model.on("Slow work", [held, "Finished."]);
   const schedule = { every_seconds: 3600, prompt: "Slow work", session: { cwd: server.project } };
   const { id } = await server.api("POST", "/schedules", schedule);
   await open(`/schedules/${id}`);
@@ -91,7 +92,7 @@ test("Run now says whether the run has started, was skipped or waits", async ({ 
   await server.api("PATCH", `/schedules/${id}`, { overlap: "queue" });
   await button(page, "Run now").click();
   await expect(page.getByText("Run 3 is waiting to start.")).toBeVisible();
-  reply.resolve();
+  release();
   await expect(page.getByRole("listitem").locator(".status")).toHaveText(["completed", "skipped", "completed"]);
 });
 
@@ -110,7 +111,11 @@ test("a webhook's schedule shows the address and secret that start it", async ({
   await expect(row(page, "Triage")).toContainText("On a webhook · 1 run");
 });
 
-test("a trusted repository's workflow is listed, and runs with the inputs on screen", async ({ page, server, open }) => {
+test("a trusted repository's workflow is listed, and runs with the inputs on screen", async ({
+  page,
+  server,
+  open,
+}) => {
   await trustWithWorkflow(server);
   server.write("home/.drover/workflows/deploy.yaml", "description: My own\nsteps: [{id: agree, approval: Mine?}]\n");
   await open("/workflows");

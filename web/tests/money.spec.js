@@ -1,8 +1,12 @@
 // Providers, prices and budgets.
 
-import { button, expect, field, inspect, row, test, watchChanges } from "./support/fixtures.js";
+import { button, expect, field, inspect, row, snapshot, test, watchChanges } from "./support/fixtures.js";
 
-test("a budget in dollars names the models that it cannot count, until they have a price", async ({ page, server, open }) => {
+test("a budget in dollars names the models that it cannot count, until they have a price", async ({
+  page,
+  server,
+  open,
+}) => {
   await server.api("PATCH", "/settings", { budgets: { month: { usd: 100 } } });
   await open("/settings/spending");
   const changes = watchChanges(page);
@@ -41,6 +45,28 @@ test("a budget in dollars names the models that it cannot count, until they have
   await button(page, "Remove").click();
   await expect(price).toContainText("no price");
   await expect(button(page, "Set the price of main/scripted")).toBeVisible();
+
+  await button(page, "Add price").click();
+  await field(page, "Model").fill("main/large");
+  await field(page, "Input").fill("4");
+  await field(page, "Output").fill("8");
+  await button(page.getByRole("dialog"), "Save").click();
+  await expect(row(page, "main/large")).toContainText("set by you");
+  await row(page, "main/large").scrollIntoViewIfNeeded();
+  await snapshot(page, "prices");
+
+  server.write(
+    "home/.drover/workflows/thrifty.yaml",
+    "budget: {usd: 1}\nsteps: [{id: a, prompt: Hi, model: main/own}]",
+  );
+  await open("/workflows");
+  await button(row(page, "thrifty"), "Run…").click();
+  await button(page, "Set the price of main/own").click();
+  await field(page, "Input").fill("0");
+  await field(page, "Output").fill("0");
+  await button(page, "Save").click();
+  await expect(button(page, "Set the price of main/own")).toBeHidden();
+  await expect(page.getByRole("dialog")).toContainText("Run thrifty");
 });
 
 test("a provider's test follows its key at once, both ways", async ({ page, server, model, open }) => {
@@ -65,6 +91,8 @@ test("a provider's test follows its key at once, both ways", async ({ page, serv
   model.key = "revoked-at-the-provider";
   await button(main, "Test").click();
   await expect(main).toContainText("Incorrect API key");
+  await server.api("PUT", "/secrets/main-key", { value: model.key });
+  await expect(main).toContainText("works");
 });
 
 test("a provider with the default model, a price and an alias is removed", async ({ page, server, model, open }) => {

@@ -39,7 +39,12 @@ export function ScheduleForm({ schedule, onDone }: { schedule?: Schedule; onDone
   const draft = `schedule.${schedule?.id ?? "new"}`;
   // These decide which other fields there are, so they have a state, and a draft, of their own.
   const { bind } = useEdits(
-    { workflow: before.workflow ?? "", when: initial.when ?? "", webhook: initial.webhook ?? "", session: initial.session_id ?? "" },
+    {
+      workflow: before.workflow ?? "",
+      when: initial.when ?? "",
+      webhook: initial.webhook ?? "",
+      session: initial.session_id ?? "",
+    },
     `${draft}.choices`,
   );
   const picked = bind("workflow").value;
@@ -89,7 +94,16 @@ export function ScheduleForm({ schedule, onDone }: { schedule?: Schedule; onDone
     ...Object.fromEntries([...choices].map(([key, { label }]) => [key, `Workflow: ${label}`])),
   };
   return (
-    <Form submit={schedule ? "Save" : "Create"} draft={draft} onSubmit={save} also={<button type="button" class="quiet" onClick={cancel}>Cancel</button>}>
+    <Form
+      submit={schedule ? "Save" : "Create"}
+      draft={draft}
+      onSubmit={save}
+      also={
+        <button type="button" class="quiet" onClick={cancel}>
+          Cancel
+        </button>
+      }
+    >
       <div class="pairs">
         <Field label="Name" name="name" defaultValue={initial.name} placeholder="The start of the task" />
         <Select label="What to run" options={tasks} {...bind("workflow")} />
@@ -102,12 +116,23 @@ export function ScheduleForm({ schedule, onDone }: { schedule?: Schedule; onDone
         <Field label="Time zone" name="timezone" defaultValue={initial.timezone} suggestions={TIME_ZONES} required />
       </div>
       {when !== "webhook" && (
-        <Check name="webhook" label="Also start a run on a webhook" value={alsoWebhook} onEdit={(isOn) => bind("webhook").onEdit(isOn ? "on" : "")} />
+        <Check
+          name="webhook"
+          label="Also start a run on a webhook"
+          value={alsoWebhook}
+          onEdit={(isOn) => bind("webhook").onEdit(isOn ? "on" : "")}
+        />
       )}
       {!picked && <SessionChoice current={before.session_id} {...bind("session")} />}
       {(picked || !bind("session").value) && (
         <>
-          <SessionFields key={choice?.place?.cwd} initial={{ ...(before.session && { ...before.session, agent: before.session.agent ?? "" }), ...choice?.place }} />
+          <SessionFields
+            key={choice?.place?.cwd}
+            initial={{
+              ...(before.session && { ...before.session, agent: before.session.agent ?? "" }),
+              ...choice?.place,
+            }}
+          />
           <WorktreeFields initial={before.session ?? undefined} />
         </>
       )}
@@ -137,7 +162,9 @@ function useWorkflowChoices({ session }: Definition) {
 function TimeField({ when, initial }: { when?: string; initial: Values }) {
   const { minutes = "60", cron, at } = initial;
   if (when === "every")
-    return <Field label="Minutes apart" name="minutes" type="number" min={0} step="any" defaultValue={minutes} required />;
+    return (
+      <Field label="Minutes apart" name="minutes" type="number" min={0} step="any" defaultValue={minutes} required />
+    );
   if (when === "at") return <Field label="Time" name="at" type="datetime-local" defaultValue={at} required />;
   if (when !== "cron") return null;
   const hint = "Minute, hour, day, month and weekday.";

@@ -46,15 +46,18 @@ function Details({ schedule }: { schedule: Schedule }) {
   const inputFacts = Object.entries(inputs).map(([name, value]) => [name, reveal(asText(value)) || "(empty)"] as const);
   return (
     <>
-      {useIsOwner() && (
-        <div class="actions">
-          <ScheduleActions schedule={schedule} onDeleted={() => go("/schedules")} />
-        </div>
-      )}
-      <Section title={workflow ? `Workflow ${workflow}` : "Task"}>
+      <Section
+        title="Task"
+        actions={
+          useIsOwner() && (
+            <div class="actions">
+              <ScheduleActions schedule={schedule} onDeleted={() => go("/schedules")} />
+            </div>
+          )
+        }
+      >
         {prompt && <p class="card verbatim">{reveal(prompt)}</p>}
-        {inputFacts.length > 0 && <FactList facts={Object.fromEntries(inputFacts)} />}
-        {workflow && inputFacts.length === 0 && <p class="none">It runs with its default inputs.</p>}
+        {workflow && <FactList facts={{ Workflow: workflow, ...Object.fromEntries(inputFacts) }} />}
       </Section>
       <Section title="When">
         <FactList facts={timeFacts(schedule)} />
@@ -71,7 +74,7 @@ function Details({ schedule }: { schedule: Schedule }) {
 
 function timeFacts({ id, definition, next, paused }: Schedule): Facts {
   const { timezone, webhook, missed = "once", overlap = "skip", timeout_seconds: timeout } = definition;
-  const style = { dateStyle: "full", timeStyle: "short" } as const;
+  const style = { dateStyle: "medium", timeStyle: "short" } as const;
   const times = next.map((at) => <div key={at}>{timeIn(timezone, at, undefined, style)}</div>);
   return {
     Starts: timingText(definition),

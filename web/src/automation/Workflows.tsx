@@ -1,12 +1,13 @@
 import { useIsOwner } from "../access/role";
 import { post } from "../api/client";
 import { useList, useQuery } from "../api/query";
-import type { Session } from "../api/types";
+import type { Schemas, Session } from "../api/types";
 import { folderName } from "../format";
 import { go } from "../router";
 import { readSession, SessionFields } from "../sessions/SessionFields";
 import { Sessions } from "../sessions/SessionList";
 import { readWorktree, WorktreeFields } from "../sessions/WorktreeFields";
+import { UnpricedModels } from "../spending/UnpricedModels";
 import { DialogButton } from "../ui/Dialog";
 import { Form, type Values } from "../ui/Form";
 import { List, Notice, Page, Row, Section } from "../ui/Page";
@@ -30,8 +31,8 @@ export function Workflows() {
         </List>
         {useIsOwner() && (
           <p class="muted small">
-            To add a workflow, put a YAML file in <code>~/.drover/workflows</code>, or in{" "}
-            <code>.drover/workflows</code> of a <a href="#/settings/rules">trusted repository</a>.
+            To add a workflow, put a YAML file in <code>~/.drover/workflows</code>, or in <code>.drover/workflows</code>{" "}
+            of a <a href="#/settings/rules">trusted repository</a>.
           </p>
         )}
       </Section>
@@ -70,11 +71,25 @@ function WorkflowRow({ workflow, place }: { workflow: Workflow; place?: Place })
       <span class="badge">{Object.hasOwn(SOURCES, source) ? SOURCES[source] : source}</span>
       {useIsOwner() && errors.length === 0 && (
         <DialogButton label="Run…" title={`Run ${name}`}>
-          {() => <NewRun workflow={workflow} place={place} />}
+          {() => (
+            <>
+              <BudgetWarning workflow={workflow} />
+              <NewRun workflow={workflow} place={place} />
+            </>
+          )}
         </DialogButton>
       )}
     </Row>
   );
+}
+
+/** Names the models that the workflow's own budget in dollars would not count. */
+function BudgetWarning({ workflow }: { workflow: Workflow }) {
+  type Step = { prompt?: string | null; model?: string | null };
+  const { budget, steps } = workflow.definition as { budget?: Schemas["Budget"] | null; steps: Step[] };
+  const defaultModel = useQuery<Schemas["ServerStatus"]>("/status").data?.model;
+  const models = steps.filter(({ prompt }) => prompt).flatMap(({ model }) => model ?? defaultModel ?? []);
+  return budget?.usd != null && models.length > 0 ? <UnpricedModels models={models} /> : null;
 }
 
 function NewRun({ workflow, place }: { workflow: Workflow; place?: Place }) {

@@ -27,7 +27,12 @@ export function spanText(seconds: number) {
 }
 
 /** A moment as the clocks of a time zone show it. A zone that this browser does not know falls back to its own. */
-export function timeIn(zone: string | null | undefined, at: string, locale?: string, style?: Intl.DateTimeFormatOptions) {
+export function timeIn(
+  zone: string | null | undefined,
+  at: string,
+  locale?: string,
+  style?: Intl.DateTimeFormatOptions,
+) {
   try {
     return new Date(at).toLocaleString(locale, { ...style, timeZone: zone?.trim() ?? "UTC" });
   } catch {

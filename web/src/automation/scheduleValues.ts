@@ -83,7 +83,11 @@ function differences(before: Fields, after: Fields): Fields {
 }
 
 /** The body of the PATCH that makes a schedule as the form has it. It holds only what the person has changed. */
-export function changesTo(before: Definition, values: Values, task: Pick<Definition, "workflow"> & { inputs?: Fields }) {
+export function changesTo(
+  before: Definition,
+  values: Values,
+  task: Pick<Definition, "workflow"> & { inputs?: Fields },
+) {
   const old = fieldsOf(valuesOf(before));
   const typed = fieldsOf(values);
   const changes = differences(

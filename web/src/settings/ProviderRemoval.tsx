@@ -30,7 +30,9 @@ export function ProviderRemoval({ name, onDone }: { name: string; onDone: () => 
 
 function NewDefault({ removed }: { removed: string }) {
   const models = useList<Schemas["ModelInfo"]>("/models").data ?? [];
-  const staying = models.filter(({ id, alias_of = [id] }) => alias_of.some((model) => !model.startsWith(`${removed}/`)));
+  const staying = models.filter(({ id, alias_of = [id] }) =>
+    alias_of.some((model) => !model.startsWith(`${removed}/`)),
+  );
   return (
     <Field
       label="New default model"

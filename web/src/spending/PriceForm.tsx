@@ -1,5 +1,6 @@
+import { get } from "../api/client";
 import { patchSettings } from "../api/settings";
-import type { Schemas } from "../api/types";
+import type { Page, Schemas } from "../api/types";
 import { useEdits } from "../ui/edits";
 import { Field, Form } from "../ui/Form";
 
@@ -17,6 +18,15 @@ type Props = {
 
 const AMOUNT = { type: "number", min: 0, step: "any" } as const;
 
+/** Fails unless the name is one model's, and the person has not priced that model yet. */
+async function checkNewPrice(name: string) {
+  if (!/^[^*,]+\/[^*,]+$/.test(name))
+    throw new Error(`Cannot set a price for "${name}". Name one model as provider/model.`);
+  const { items } = await get<Page<ModelPrice>>(`/prices?${new URLSearchParams({ models: name })}`);
+  if (items.some(({ is_custom }) => is_custom))
+    throw new Error(`You have already set a price for ${name}. To change it, choose Edit in the list.`);
+}
+
 /** Sets or changes a model's price. */
 export function PriceForm({ model, own = {}, onDone }: Props) {
   const price = Array.isArray(model) ? undefined : model.price;
@@ -27,7 +37,7 @@ export function PriceForm({ model, own = {}, onDone }: Props) {
     cache_write_price: String(own.cache_write_price ?? ""),
   });
   async function submit(name: string) {
-    if (!name.includes("/")) throw new Error(`Cannot set a price for "${name}". Name one model as provider/model.`);
+    if (Array.isArray(model)) await checkNewPrice(name);
     await save(async (changes) => {
       // In a merge patch, null removes a setting.
       const entry = Object.entries(changes).map(([figure, text]) => [figure, text ? Number(text) : null] as const);
@@ -40,7 +50,9 @@ export function PriceForm({ model, own = {}, onDone }: Props) {
       {Array.isArray(model) && (
         <Field label="Model" name="model" placeholder="provider/model" suggestions={model} required />
       )}
-      <p class="muted">In US dollars for a million tokens. A price counts from the next call. Use 0 for a free model.</p>
+      <p class="muted">
+        In US dollars for a million tokens. A price counts from the next call. Use 0 for a free model.
+      </p>
       <div class="pairs">
         <Field label="Input" {...AMOUNT} {...bind("input_price")} required />
         <Field label="Output" {...AMOUNT} {...bind("output_price")} required />

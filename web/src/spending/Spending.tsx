@@ -79,7 +79,7 @@ function BudgetForm({ budgets }: { budgets: Budgets }) {
 function Prices({ own }: { own: Record<string, OwnPrices> }) {
   const prices = useList<ModelPrice>("/prices", ["settings"]);
   const add = (
-    <DialogButton label="Price another model" title="Price of a model">
+    <DialogButton label="Add price" title="Price of a model">
       {(close) => <NewPrice onDone={close} />}
     </DialogButton>
   );

@@ -46,7 +46,9 @@ export class Model extends Listener {
   async answer(request, response) {
     if (this.key && request.headers.authorization !== `Bearer ${this.key}`) {
       response.writeHead(401, { "Content-Type": "application/json" });
-      return response.end(JSON.stringify({ error: { message: "Incorrect API key provided", code: "invalid_api_key" } }));
+      return response.end(
+        JSON.stringify({ error: { message: "Incorrect API key provided", code: "invalid_api_key" } }),
+      );
     }
     if (request.method === "GET") {
       response.setHeader("Content-Type", "application/json");

@@ -28,16 +28,17 @@ pub struct Providers {
 }
 
 impl Providers {
-    /// Changes a provider's entry, its key or both. A stored key that nothing uses afterwards is deleted.
+    /// Changes a provider's entry, its key or both. A stored key that is replaced or taken away is deleted, unless
+    /// something else uses it.
     pub async fn update(self, name: String, ProviderPatch { mut entry, key }: ProviderPatch) -> Result<()> {
         run_uncancelled(async move {
             let _editing = self.secrets.editing_entry.lock().await;
             let settings = self.config.current_after_save().await;
             ensure_exists(&settings, &name)?;
-            let old_secrets = own_secrets(&settings, &name);
+            let mut old_secrets = own_secrets(&settings, &name);
             let mut new_secret = None;
             if let Some(key) = key {
-                if KEY_SETTINGS.iter().any(|setting| entry.get(*setting).is_some_and(|value| !value.is_null())) {
+                if names_a_key(&entry) {
                     return Err(Error::invalid("bad_settings", "give a key or another source of keys, not both"));
                 }
                 // Only the key changes, so it is replaced in its secret. Otherwise it gets a new secret, and one write
@@ -52,10 +53,14 @@ impl Providers {
                 return Ok(());
             }
             // A provider has one source of keys, so a new one replaces the others.
-            if KEY_SETTINGS.iter().any(|setting| entry.get(*setting).is_some_and(|value| !value.is_null())) {
+            if names_a_key(&entry) {
                 for setting in KEY_SETTINGS {
                     entry.entry(setting).or_insert(Value::Null);
                 }
+            }
+            // A preset stops using its standard key when it gets another address. Nobody has asked to delete that key.
+            if KEY_SETTINGS.iter().all(|setting| !entry.contains_key(*setting)) {
+                old_secrets.clear();
             }
             let outcome = self.patch(json!({"providers": {name: entry}})).await;
             self.delete_unused(old_secrets.into_iter().chain(new_secret)).await;
@@ -122,6 +127,11 @@ impl Providers {
             }
         }
     }
+}
+
+/// Whether a patch for an entry gives it a source of keys.
+fn names_a_key(entry: &Map<String, Value>) -> bool {
+    KEY_SETTINGS.iter().any(|setting| entry.get(*setting).is_some_and(|value| !value.is_null()))
 }
 
 fn find<'a>(settings: &'a Settings, name: &str) -> Option<&'a Provider> {

@@ -8,10 +8,11 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use drover_client::{
     Client,
-    protocol::{NewWorkflowRun, Session, SessionId, SessionQuery, WORKFLOW, Workflow},
+    protocol::{NewWorkflowRun, PlaceQuery, Session, SessionId, SessionQuery, WORKFLOW, Workflow},
 };
 use serde_json::Value;
 
+use super::prices::warn_of_unpriced_models;
 use crate::{
     connect,
     exit::{Exit, usage_error},
@@ -124,7 +125,11 @@ impl Workflows {
                 let session = session_flags.session(&client)?.with_topic(&name);
                 connect::check_session_address(&client, session.agent.as_deref(), session.model.as_deref()).await?;
                 let new = NewWorkflowRun { inputs: parse_inputs(&pairs)?, ..NewWorkflowRun::new(name, session) };
-                return flags.follow(&client, client.start_workflow_run(&new).await?).await;
+                let run = client.start_workflow_run(&new).await?;
+                if let Err(error) = warn_if_budget_misses_models(&client, &new, &run).await {
+                    screen::warn(format_args!("cannot tell whether the workflow's budget counts its models: {error}"));
+                }
+                return flags.follow(&client, run).await;
             }
             Self::Retry { id, flags } => {
                 let client = client().await?;
@@ -164,6 +169,22 @@ impl FollowFlags {
         let target = Followed { is_own: true, ..Followed::latest_turn(session) };
         self.watch.follow_turn(client, target, watch::ctrl_c_signals()?).await
     }
+}
+
+/// Warns if the workflow has a budget in dollars, and its steps use a model that has no price.
+async fn warn_if_budget_misses_models(client: &Client, new: &NewWorkflowRun, run: &Session) -> Result<()> {
+    let place = PlaceQuery { session_id: Some(run.id.to_string()), ..PlaceQuery::default() };
+    let workflows = client.workflows(&place).await?.items;
+    let workflow = workflows.iter().find(|workflow| workflow.name.eq_ignore_ascii_case(new.workflow.trim()));
+    let Some(Workflow { definition, .. }) = workflow else { return Ok(()) };
+    if definition["budget"]["usd"].is_null() {
+        return Ok(());
+    }
+    let default = new.session.model.clone().or(client.status().await?.model);
+    let steps = definition["steps"].as_array().into_iter().flatten().filter(|step| step["prompt"].is_string());
+    let models: Vec<_> = steps.filter_map(|step| step["model"].as_str().or(default.as_deref())).collect();
+    warn_of_unpriced_models(client, &models).await;
+    Ok(())
 }
 
 /// An input as `list` shows it: `name`, `name=one|other` if it has options, and in brackets if it has a default.

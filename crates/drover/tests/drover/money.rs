@@ -141,5 +141,6 @@ async fn the_command_line_sets_changes_and_removes_budgets_and_prices() {
 
     drover.write("../home/.drover/workflows/w.yaml", "budget: {usd: 1}\nsteps: [{id: a, prompt: MARK}]");
     drover.model.on("MARK", [say("done")]);
-    cli("workflow run w").await.exits(0).says("the price of chat/m is unknown");
+    cli("workflow run w").await.exits(0).says(advice);
+    assert!(drover.stores("the price of chat/m is unknown"), "the step's session has no warning");
 }

@@ -56,7 +56,7 @@ async fn a_provider_is_added_changed_and_removed_with_all_that_names_it() {
 }
 
 #[tokio::test]
-async fn a_key_that_two_providers_share_outlasts_a_change_to_either() {
+async fn a_stored_key_outlasts_a_change_that_is_not_about_it() {
     let drover = started().await;
     let entry = json!({"api": "chat", "base_url": drover.model.base_url(), "api_key_secret": "shared"});
     drover.cli_with_input(&["secrets", "set", "shared"], "the-shared-key").await.exits(0);
@@ -65,4 +65,10 @@ async fn a_key_that_two_providers_share_outlasts_a_change_to_either() {
     drover.cli(&["providers", "remove", "b", "--yes"]).await.exits(0);
     drover.cli(&["providers", "test", "c"]).await;
     assert_eq!(drover.model.requests().last().unwrap().header("authorization"), Some("Bearer the-shared-key"));
+
+    // A preset's stored key is neither sent to another address nor deleted.
+    drover.cli_with_input(&["secrets", "set", "GROQ_API_KEY"], "the-preset-key").await.exits(0);
+    drover.cli(&["providers", "edit", "groq", "--url", &drover.model.base_url()]).await.exits(0);
+    assert_eq!(drover.model.requests().last().unwrap().header("authorization"), None);
+    drover.cli(&["secrets"]).await.prints("GROQ_API_KEY");
 }

@@ -146,9 +146,10 @@ impl TurnPreparer {
         let budgets = &self.factory.snapshot.settings.budgets;
         let budgets = [budgets.session, budgets.day, budgets.month];
         // A workflow or an issue may bring a budget of its own. If that limits tokens too, it counts any model.
-        let own = self.factory.session_settings.lineage.budget.unwrap_or_default();
-        let limits_dollars =
-            budgets.iter().any(|budget| budget.usd.is_some()) || (own.usd.is_some() && own.tokens.is_none());
+        let lineage = &self.factory.session_settings.lineage;
+        let mut own_budgets = lineage.ancestors.iter().filter_map(|ancestor| ancestor.budget).chain(lineage.budget);
+        let limits_dollars = budgets.iter().any(|budget| budget.usd.is_some())
+            || own_budgets.any(|budget| budget.usd.is_some() && budget.tokens.is_none());
         let limits_tokens = budgets.iter().any(|budget| budget.tokens.is_some());
         match model {
             None if limits_dollars || limits_tokens => Some(format!(
