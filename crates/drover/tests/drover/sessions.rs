@@ -70,7 +70,7 @@ async fn titles_come_from_the_model_one_at_a_time_and_never_replace_the_users() 
     gate.open();
     assert_eq!(drover.event(&session, "title.set", 2).await["title"], "A fine title");
     assert_eq!(drover.model.asides().len(), 1);
-    drover.cli(&["sessions", "retitle", &session]).await.exits(1).says("stays as it is: chat/m");
+    drover.cli(&["sessions", "retitle", &session]).await.exits(1).says("was not changed: chat/m");
     drover.cli(&["sessions", "retitle", &session]).await.exits(0).prints("Another");
 
     let late = Gate::new();
