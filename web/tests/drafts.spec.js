@@ -153,7 +153,16 @@ test("words for a change outlast a closed dialog, and comments outlast its end",
   await expect(page.getByRole("dialog")).toHaveCount(0);
   await button(page, "Ask for more…").click();
   await expect(field(page, "What should the agent do?")).toHaveValue("Add a test");
+
+  const held = [];
+  await page.route("**/messages", (route) => held.push(route));
+  await button(page, "Send").click();
   await page.keyboard.press("Escape");
+  await expect(page.getByRole("dialog")).toHaveCount(0);
+  await expect.poll(() => held.length).toBe(1);
+  await held[0].abort();
+  await expect(page.getByRole("alert")).toContainText("cannot be reached");
+  await button(page, "Close this message").click();
 
   await page.getByRole("button", { name: "Comment on" }).click();
   await page.getByLabel(/^Your comment on/).fill("Why one?");

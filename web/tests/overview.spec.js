@@ -53,11 +53,11 @@ test("twenty sessions fit on a screen by project, each with its state, from one 
   await server.api("POST", `/changes/${merged}/merge`, {});
 
   await page.setViewportSize({ width: 1280, height: 800 });
-  await open("/inbox");
-  const requested = new Set();
-  await expect(page.getByRole("article")).toBeVisible();
   await open("/sessions");
+  await expect(page.getByRole("heading", { name: "Sessions" })).toBeVisible();
+  const requested = new Set();
   page.on("request", (request) => requested.add(new URL(request.url()).pathname));
+  await page.reload();
   const line = (project, title) =>
     page
       .getByRole("region", { name: `${server.root}/${project}` })

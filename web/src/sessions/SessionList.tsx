@@ -1,7 +1,7 @@
 import { useRef, useState } from "preact/hooks";
 import { useIsOwner } from "../access/role";
 import { get } from "../api/client";
-import { SESSION_EVENTS, usePolling, useQuery } from "../api/query";
+import { useQuery } from "../api/query";
 import type { Page as Listing, Session } from "../api/types";
 import { folderName, titleOf } from "../format";
 import { parameters, setParameters } from "../router";
@@ -9,12 +9,11 @@ import { Store, useStore } from "../store";
 import { reveal } from "../ui/Code";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
-import { Empty, Loaded, Notice, Page, Status, Time } from "../ui/Page";
-import { projectsOf, stateLabel, treesOf, type Project, type Tree } from "./overview";
+import { Empty, Loaded, Notice, Page, Time } from "../ui/Page";
+import { projectsOf, treesOf, type Project, type Tree } from "./overview";
+import { PollProgress, SessionState, STATE_EVENTS } from "./SessionState";
 
 const PAGE_SIZE = 100;
-/** What a session is doing changes with each step. That is polled, since a busy feed would have it fetched nonstop. */
-const PROGRESS = "progress";
 
 /** The list's address with its latest search, for the way back from a session. */
 export const listAddress = new Store("#/sessions");
@@ -77,15 +76,10 @@ function usePages(filter: string, pages: number) {
     }
     return all;
   }
-  const { data, error } = useQuery(`${pages} pages of ${path}`, [...SESSION_EVENTS, PROGRESS], load);
+  const { data, error } = useQuery(`${pages} pages of ${path}`, STATE_EVENTS, load);
   const latest = useRef(data);
   latest.current = data ?? latest.current;
   return { data: latest.current, error };
-}
-
-function PollProgress() {
-  usePolling(PROGRESS);
-  return null;
 }
 
 /** Sessions with what each is doing or how it ended, and each child beneath its parent. */
@@ -139,7 +133,7 @@ function SessionRow({ session }: { session: Session }) {
   return (
     <a class="session-row" href={`#/sessions/${session.id}`}>
       <span class="state">
-        <Status status={stateLabel(session)} />
+        <SessionState session={session} />
       </span>
       <span class="name clip" title={titleOf(session)}>
         {titleOf(session)}

@@ -1,7 +1,7 @@
 import { useRef } from "preact/hooks";
 import { useIsOwner, useMayApprove } from "../access/role";
 import { post } from "../api/client";
-import { SESSION_EVENTS, useQuery, type Query } from "../api/query";
+import { useQuery, type Query } from "../api/query";
 import type { Interaction, Schemas, Session } from "../api/types";
 import { RunGraph } from "../automation/RunGraph";
 import { useChange } from "../changes/queries";
@@ -10,14 +10,14 @@ import { count, folderName, titleOf, tokens } from "../format";
 import { SessionCards } from "../inbox/SessionCards";
 import { Action } from "../ui/Action";
 import { Icon } from "../ui/Icon";
-import { Empty, Loaded, Notice, Page, Scroll, Status, Tabs } from "../ui/Page";
+import { Empty, Loaded, Notice, Page, Scroll, Tabs } from "../ui/Page";
 import { Attachments } from "./Attachments";
 import { Changes } from "./Changes";
 import { Composer } from "./Composer";
 import { Conversation } from "./Conversation";
 import { Details } from "./Details";
-import { stateLabel } from "./overview";
 import { listAddress, Sessions } from "./SessionList";
+import { PollProgress, SessionState, STATE_EVENTS } from "./SessionState";
 import type { Transcript } from "./transcript";
 import { takeBack } from "./unsent";
 import { UnsentMessage } from "./UnsentMessage";
@@ -26,7 +26,7 @@ import { useTranscript } from "./useTranscript";
 type Props = { id: string; tab?: string; inbox: Interaction[] };
 
 export function SessionView(props: Props) {
-  const query = useQuery<Session>(`/sessions/${props.id}`, SESSION_EVENTS);
+  const query = useQuery<Session>(`/sessions/${props.id}`, STATE_EVENTS);
   // The address may have only the start of the id.
   const wholeId = useRef<string>();
   wholeId.current ??= query.data?.id;
@@ -93,7 +93,8 @@ function ExistingSession({ id, tab, inbox, query }: Props & { query: Query<Sessi
             .filter(Boolean)
             .join(" · ")}
         </span>
-        <Status status={stateLabel(session)} />
+        <SessionState session={session} />
+        {session.status !== "idle" && <PollProgress />}
         {mayApprove && !hasComposer && session.status !== "idle" && (
           <Action run={() => post(`/sessions/${id}/interrupt`)}>Interrupt</Action>
         )}

@@ -5,12 +5,10 @@ import type { Schemas, Session } from "../api/types";
 export type Tree = { session: Session; children: Tree[] };
 export type Project = { key: string; folder: string; environment: string; trees: Tree[] };
 
-export const stateLabel = ({ state }: Pick<Session, "state">) => state.replaceAll("_", " ");
-
 const AT_REST = 2;
 const URGENCY: Partial<Record<Schemas["SessionState"], number>> = { needs_you: 0, running: 1, waiting: 1, merging: 1 };
 
-export const membersOf = ({ session, children }: Tree): Session[] => [session, ...children.flatMap(membersOf)];
+const membersOf = ({ session, children }: Tree): Session[] => [session, ...children.flatMap(membersOf)];
 const urgencyOf = (tree: Tree) => Math.min(...membersOf(tree).map(({ state }) => URGENCY[state] ?? AT_REST));
 
 /**

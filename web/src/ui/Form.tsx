@@ -3,6 +3,7 @@ import { useId, useState } from "preact/hooks";
 import { refresh } from "../api/feed";
 import { messageOf } from "../format";
 import { FormDraft, KEEP_DRAFT, useSavedField, writeDraft } from "./drafts";
+import { warn } from "./messages";
 import { Notice } from "./Page";
 
 /** What was filled in, by name. Empty fields are left out. */
@@ -33,7 +34,9 @@ export function Form({ submit, isDangerous, looksDisabled, onSubmit, also, draft
       setState({});
       refresh();
     } catch (error) {
-      setState({ error: messageOf(error) });
+      // Its dialog may have been closed meanwhile.
+      if (form.isConnected) setState({ error: messageOf(error) });
+      else warn(messageOf(error));
     }
   };
   return (

@@ -151,8 +151,8 @@ const TONES: Record<string, string> = {
 
 export const toneOf = (status: string) => TONES[status] ?? "";
 
-export function Status({ status }: { status: string }) {
-  return <span class={`badge status ${toneOf(status)}`}>{status}</span>;
+export function Status({ status, tone = toneOf(status) }: { status: string; tone?: string }) {
+  return <span class={`badge status ${tone}`}>{status}</span>;
 }
 
 /** A link to another site. With no address of a web page, it is only its text. */
