@@ -30,11 +30,11 @@ pub(crate) fn call_finished(id: String, has_succeeded: bool, output: String) -> 
 /// Explains a failed turn, given the reason for stopping that the model or the agent gave.
 pub(crate) fn early_stop_text(reason: &str) -> String {
     match reason {
-        "refusal" => "the model refused to go on (refusal); reword the task, or use another model".to_owned(),
+        "refusal" => "the model refused to continue (refusal); reword the task, or use another model".to_owned(),
         "max_tokens" | "model_context_window_exceeded" => {
-            format!("the reply was cut off by a limit on tokens ({reason}); send a message to have the agent go on")
+            format!("the reply was cut off by a token limit ({reason}); send a message to continue")
         }
-        _ => format!("the agent stopped before it had finished ({reason}); send a message to have it go on"),
+        _ => format!("the agent stopped before it finished ({reason}); send a message to continue"),
     }
 }
 

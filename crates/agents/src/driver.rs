@@ -178,7 +178,9 @@ impl Out {
 
     /// Ends the turn because a saved request cannot be read. The agent would otherwise wait for ever for its answer.
     pub(crate) fn fail_saved_request(&mut self, error: impl Display) {
-        self.fail_turn(format!("Drover cannot read a saved request of the agent's ({error}); send a message to go on"));
+        self.fail_turn(format!(
+            "Drover cannot read a saved request from the agent ({error}); send a message to continue"
+        ));
     }
 }
 

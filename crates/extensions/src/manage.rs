@@ -88,7 +88,8 @@ impl Extensions {
         let untrusted = workspace.project(&info.layout).await.ok().flatten();
         if untrusted.is_some_and(|project| project.commands.iter().any(|file| command_name(file) == name)) {
             let detail = format!(
-                "/{name} is the project's, which is not trusted as it stands; read it with `drover policy trust`"
+                "/{name} belongs to the project, which is not trusted in its current version; review and \
+                     trust it with `drover policy trust`"
             );
             return Err(Error::invalid("untrusted_command", detail));
         }
@@ -149,7 +150,10 @@ impl Extensions {
             || serde_json::json!(servers).to_string().len() > MAX_SESSION_SERVERS_BYTES
         {
             let kib = MAX_SESSION_SERVERS_BYTES >> 10;
-            return Err(Error::TooLarge(format!("a session may have {MAX_SESSION_SERVERS} MCP servers, in {kib} KiB")));
+            return Err(Error::TooLarge(format!(
+                "a session can have at most {MAX_SESSION_SERVERS} MCP servers, with at most {kib} KiB of \
+                 settings"
+            )));
         }
         for (name, entry) in &servers.servers {
             drover_config::McpServer::check_name(name)

@@ -62,7 +62,7 @@ impl Calls {
         let Some((call, earlier_answers, other_answers)) =
             self.0.lock().get(id).map(|running| (running.call.clone(), running.earlier_answers, running.other_answers))
         else {
-            return Progress::Done(Err(Failure::Unknown("the call is no longer under way".into())));
+            return Progress::Done(Err(Failure::Unknown("the call is no longer running".into())));
         };
         call.send_modify(|state| {
             let is_next_answer = earlier_answers + state.answers.len() + 1 == answered + other_answers;

@@ -68,7 +68,8 @@ impl Connector {
             Transport::Program(program) => {
                 let mut child = program.start()?;
                 let last_stderr_line = self.supervisor.listen(child.stderr.take());
-                let (output, input) = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
+                let (output, input) =
+                    child.stdout.take().zip(child.stdin.take()).ok_or("its input and output could not be opened")?;
                 let ended = match self.handshake(Pipes::new(output, input), lifecycle).await {
                     Ok(connection) => {
                         // Close it on leaving, so that calls which still hold the connection do not keep a removed
@@ -90,7 +91,7 @@ impl Connector {
                 let explain = |why: String| {
                     last_line
                         .as_ref()
-                        .map_or_else(|| why.clone(), |last_line| format!("{why}; its last words: {last_line}"))
+                        .map_or_else(|| why.clone(), |last_line| format!("{why}; its last output: {last_line}"))
                 };
                 ended.map(explain).map_err(explain)
             }
@@ -146,12 +147,12 @@ impl Connector {
         if error.auth_challenge().is_some() || error.is_authorization_required() {
             *self.challenge.lock() = Some(error.auth_challenge().unwrap_or_default().to_owned());
             if self.spec.has_headers_helper() {
-                return "it has refused the headers that its helper printed".to_owned();
+                return "it refused the headers that its helper printed".to_owned();
             }
             return login_advice(&self.spec.name);
         }
         match error {
-            ClientInitializeError::ConnectionClosed(_) => "it ended before it answered".to_owned(),
+            ClientInitializeError::ConnectionClosed(_) => "it exited before it answered".to_owned(),
             other => root_cause(other),
         }
     }

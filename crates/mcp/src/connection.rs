@@ -105,7 +105,7 @@ impl Connection {
     ) -> Result<Arc<Self>, String> {
         // The SDK's cache is off, since this type decides what is cached and for how long.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
-        let info = service.peer_info().ok_or("it did not say what it offers")?;
+        let info = service.peer_info().ok_or("it did not list its capabilities")?;
         let capabilities = json!(info.capabilities);
         let peer = service.peer().clone();
         let changed = service.service().tools_changed.clone();
@@ -319,7 +319,7 @@ impl Connection {
                 }
                 let call = if wanted["method"] == "elicitation/create" { call } else { None };
                 let call = call.ok_or_else(|| {
-                    Failure::Refused(format!("it asks for {}, which cannot be given here", wanted["method"]))
+                    Failure::Refused(format!("it asks for {}, which Drover cannot provide here", wanted["method"]))
                 })?;
                 parameters["inputResponses"][key] = ask_person(call, &wanted["params"]).await;
             }
@@ -330,7 +330,7 @@ impl Connection {
                 parameters["requestState"] = result["requestState"].clone();
             }
         }
-        Err(Failure::Refused(format!("it still asked for more after {MAX_INPUT_ROUNDS} rounds")))
+        Err(Failure::Refused(format!("it still asked for more input after {MAX_INPUT_ROUNDS} rounds")))
     }
 
     /// Sends one request and waits for its result. Dropping the future cancels the request.
@@ -378,7 +378,7 @@ impl Connection {
             if self.spec.has_headers_helper() {
                 // The next connection runs the helper again.
                 self.lost.cancel();
-                return Failure::Refused("its credentials have run out, and are being renewed; try again".to_owned());
+                return Failure::Refused("its credentials expired and are being renewed; try again".to_owned());
             }
             *self.challenge.lock() = Some(error.auth_challenge().unwrap_or_default().to_owned());
             return Failure::Refused(login_advice(&self.name));

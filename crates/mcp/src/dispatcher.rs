@@ -23,8 +23,8 @@ use tokio::sync::watch;
 
 use crate::Failure;
 
-const AMBIGUOUS_CALL_NOTE: &str =
-    "(The server has several calls under way, perhaps of other sessions, and does not say which this is for.)";
+const AMBIGUOUS_CALL_NOTE: &str = "(The server is running several calls, perhaps for other sessions, and does not say which one this is \
+         for.)";
 const MAX_QUESTIONS: usize = 32;
 const MAX_PROGRESS_BYTES: usize = 64 << 10;
 

@@ -18,7 +18,7 @@ pub(crate) async fn run<T>(helper: &Program, supervisor: &Supervisor<T>) -> Resu
         let _input = child.stdin.take();
         let last_stderr_line = supervisor.listen(child.stderr.take());
         let mut printed = Vec::new();
-        let mut output = child.stdout.take().ok_or("it has no pipes")?.take(MAX_OUTPUT_BYTES);
+        let mut output = child.stdout.take().ok_or("its input and output could not be opened")?.take(MAX_OUTPUT_BYTES);
         output.read_to_end(&mut printed).await.map_err(|error| error.to_string())?;
         if output.limit() == 0 {
             return Err(format!("it printed more than {} KiB", MAX_OUTPUT_BYTES >> 10));
@@ -28,7 +28,7 @@ pub(crate) async fn run<T>(helper: &Program, supervisor: &Supervisor<T>) -> Resu
             return Err(format!("{status} {}", last_stderr_line.await.unwrap_or_default()).trim_end().to_owned());
         }
         serde_json::from_str(String::from_utf8_lossy(&printed).trim_start_matches('\u{feff}'))
-            .map_err(|_| "it must print a JSON object of texts".to_owned())
+            .map_err(|_| "it must print a JSON object whose values are strings".to_owned())
     };
     let headers = timeout(TIMEOUT, headers).await.unwrap_or_else(|_| Err(format!("it took more than {TIMEOUT:?}")));
     headers.map_err(|why| format!("its headers helper failed: {why}"))

@@ -68,7 +68,7 @@ impl LenientClient {
             // These two keep their status, so that the connection is made anew.
             _ if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => None,
             Some(answer) => Some(with_id(answer, id)),
-            None => status.is_success().then(|| unreadable_answer(id, "it holds no result")),
+            None => status.is_success().then(|| unreadable_answer(id, "it contains no result")),
         };
         let failure = || HttpError::UnexpectedServerResponse(format!("HTTP {status}: {body:.200}").into());
         Ok(StreamableHttpPostResponse::Json(answer.ok_or_else(failure)?, None))

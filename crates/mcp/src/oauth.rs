@@ -72,7 +72,7 @@ pub(crate) struct Authorizer<'a> {
 impl<'a> Authorizer<'a> {
     pub async fn new(spec: &'a ServerSpec, tokens: &Arc<dyn Tokens>) -> Result<Self, String> {
         let Transport::Http { url, oauth, .. } = &spec.transport else {
-            return Err("only a server with a url has a login".into());
+            return Err("you can only sign in to a server that has a url".into());
         };
         // This checks the url, and installs the TLS provider that the SDK's own client needs.
         http_client(url)?;

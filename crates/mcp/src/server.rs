@@ -116,7 +116,7 @@ impl Server {
         let _ = timeout_at(deadline, process_state.wait_for(is_settled)).await;
         match process_state.borrow().clone() {
             ProcessState::Ready(connection) => Ok(connection),
-            ProcessState::Failed(why) => Err(format!("the MCP server {name} has failed: {why}")),
+            ProcessState::Failed(why) => Err(format!("the MCP server {name} failed: {why}")),
             _ => Err(format!("the MCP server {name} is still starting")),
         }
     }

@@ -104,11 +104,11 @@ impl Connection {
         let bytes = match (content["text"].as_str(), content["blob"].as_str()) {
             (Some(text), _) => text.into(),
             (_, blob) => {
-                BASE64_STANDARD.decode(blob.unwrap_or_default()).map_err(|_| format!("{uri} is not in base 64"))?
+                BASE64_STANDARD.decode(blob.unwrap_or_default()).map_err(|_| format!("{uri} is not valid base64"))?
             }
         };
         if bytes.len() > MAX_FILE_BYTES {
-            return Err(format!("{uri} has more than {MAX_FILE_BYTES} bytes"));
+            return Err(format!("{uri} is larger than {MAX_FILE_BYTES} bytes"));
         }
         if let Some(Err(why)) = manifest.map(|manifest| verify(manifest, &uri, &bytes)) {
             // The skill may simply have been edited since it was listed.

@@ -71,7 +71,7 @@ impl Driver for Acp {
                 self.next_prompt.push(ContentBlock::Image(ImageContent::new(data, media_type)));
             }
         } else if !content.images.is_empty() {
-            out.event(AgentEvent::Warning("the agent cannot take images, so they are left out".into()));
+            out.event(AgentEvent::Warning("the agent does not accept images, so they were not sent".into()));
         }
         if !self.is_busy {
             self.send_prompt(out);
@@ -115,8 +115,8 @@ impl Driver for Acp {
     fn send_hook_feedback(&mut self, _: &Value, amendment: &Amendment, out: &mut Out) {
         if amendment.output.is_some() {
             out.fail_turn(
-                "a hook replaces a call's output, or that holds a secret, but an ACP agent gives it to its model first, so \
-                 the turn is ended; use another agent",
+                "the turn was ended because a call's output holds a secret or a hook replaces it, and an ACP \
+                     agent gives output to its model before Drover can change it; use another agent",
             );
         }
         if let Some(note) = &amendment.note {

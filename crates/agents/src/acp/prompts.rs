@@ -62,7 +62,7 @@ impl Acp {
 
     fn send_blocks(&mut self, blocks: Vec<ContentBlock>, out: &mut Out) {
         let Some(session) = self.session.clone() else {
-            return out.report(DriverOutput::Broken("it has no session to take a message".to_owned()));
+            return out.report(DriverOutput::Broken("it has no session to send the message to".to_owned()));
         };
         self.is_busy = true;
         self.prompts_sent += 1;

@@ -89,7 +89,10 @@ impl Acp {
     /// Notes what the agent supports, and asks it to load the earlier session or to make a new one.
     fn open_session(&mut self, agent: InitializeResponse, out: &mut Out) -> Result<(), String> {
         if agent.protocol_version != ProtocolVersion::V1 {
-            return Err(format!("it speaks version {} of ACP, and Drover 1", json!(agent.protocol_version)));
+            return Err(format!(
+                "it uses version {} of ACP, but Drover supports only version 1",
+                json!(agent.protocol_version)
+            ));
         }
         let params = self.session_params.take().ok_or("it replied to initialize twice")?;
         self.takes_images = agent.agent_capabilities.prompt_capabilities.image;

@@ -186,7 +186,8 @@ fn hook_states(
         } else if hook.event_name == "permissionRequest" && hook.enabled && !hook.is_managed {
             states.insert(hook.key, HookState { enabled: false, trusted_hash: None });
             out.event(AgentEvent::Warning(format!(
-                "Codex's PermissionRequest hook in {} is off, since Drover's policy answers its requests",
+                "Codex's PermissionRequest hook in {} is turned off, because Drover's policy answers those \
+                     requests",
                 hook.source_path
             )));
         }

@@ -103,6 +103,6 @@ async fn a_broken_entry_and_a_plugin_keep_their_names() {
         drover.write(&format!("{folder}/commands/hello.md"), folder);
     }
     drover.cli(&["plugins", "add", "first", "--yes"]).await.exits(0);
-    drover.cli(&["plugins", "add", "second", "--yes"]).await.exits(1).says("there is a plugin kit already");
+    drover.cli(&["plugins", "add", "second", "--yes"]).await.exits(1).says("a plugin named kit is already installed");
     assert_eq!(drover.get("/plugins").await["items"][0]["source"], json!(drover.work.join("first")));
 }

@@ -108,17 +108,13 @@ async fn git_sources_are_pinned_and_an_upgrade_follows_the_entry() {
     add(&drover, "old@acme/all").await.exits(0).says(&format!("https://github.com/acme/kit.git at {first:.12}"));
     // It is now known by its name.
     add(&drover, "part@team").await.exits(0);
-    add(&drover, "thief@team").await.exits(2).says("may not name this machine's files");
+    add(&drover, "thief@team").await.exits(2).says("may not point to files on this machine");
     add(&drover, "link@team").await.exits(2).says("leads outside the source");
     add(&drover, "nope@team").await.exits(2).says("has no plugin nope");
     assert_eq!(skills(&drover).await, ["first", "part"]);
     let listed = drover.post("/marketplaces/browse", json!({"source": "team"})).await;
     assert_eq!((&listed["plugins"][0]["installed"], &listed["plugins"][3]["installed"]), (&json!(true), &json!(false)));
-    drover
-        .cli(&["plugins", "browse", "acme/all"])
-        .await
-        .exits(0)
-        .prints("cannot be added: a marketplace from elsewhere");
+    drover.cli(&["plugins", "browse", "acme/all"]).await.exits(0).prints("cannot be added: a remote marketplace");
 
     drover.cli(&["plugins", "upgrade", "old"]).await.exits(0).prints("up to date");
     publish("new", &second);
@@ -366,7 +362,7 @@ async fn an_enabled_plugin_that_is_missing_is_named_with_the_command_that_adds_i
     add(&drover, "ours@ours").await.exits(0);
     assert_eq!(skills(&drover).await, ["mine", "ours"]);
     for marketplace in ["ours", "./tools"] {
-        add(&drover, &format!("thief@{marketplace}")).await.exits(2).says("may not name this machine's files");
+        add(&drover, &format!("thief@{marketplace}")).await.exits(2).says("may not point to files on this machine");
     }
     assert!(!drover.cli(&["run", "go"]).await.exits(0).stderr.contains("plugin"));
     add(&drover, "kit@unknown").await.exits(2).says("no marketplace is known as unknown");

@@ -11,21 +11,20 @@ use crate::{
 };
 
 /// The reference server on stdio. It leaves a child behind, and writes its variables and both ids to the workspace.
+/// On a busy machine it can take longer to start than a turn waits by default.
 pub fn everything(drover: &Drover, name: &str) -> Value {
     let script = format!(
         "cd {}; env > {name}.env; sleep 600 >/dev/null 2>&1 & echo $! > {name}.child; echo $$ > {name}.pid; exec {} stdio",
         drover.work.display(),
         node_program("mcp-server-everything")
     );
-    json!({"command": "sh", "args": ["-c", script], "env": {"PATH": test_path()}})
+    json!({"command": "sh", "args": ["-c", script], "env": {"PATH": test_path()}, "startup_timeout_seconds": 120})
 }
 
-/// A plugin's `.mcp.json` with the reference server as `x`. On a busy machine, that can take longer to start than a
-/// turn waits by default.
-pub fn everything_of_plugin(drover: &Drover) -> String {
-    let mut server = everything(drover, "x");
-    server["startup_timeout_sec"] = 120.into();
-    json!({"x": server}).to_string()
+/// A `.mcp.json` with the reference server as `x`. The time to start has Codex's name there.
+pub fn everything_in_file(drover: &Drover) -> String {
+    let document = json!({"mcpServers": {"x": everything(drover, "x")}});
+    format!("{document:#}").replace("startup_timeout_seconds", "startup_timeout_sec")
 }
 
 async fn declare(drover: &Drover, name: &str, server: Value) {
@@ -157,10 +156,7 @@ async fn too_many_schemas_give_way_to_a_search() {
 #[ignore = "needs the reference server"]
 async fn a_projects_servers_run_only_while_it_is_trusted() {
     let drover = started().await;
-    drover.write(
-        ".mcp.json",
-        format!("\u{feff}{:#}", json!({"mcpServers": {"x": everything(&drover, "x")}})).replace('\n', "\r\n"),
-    );
+    drover.write(".mcp.json", format!("\u{feff}{}", everything_in_file(&drover)).replace('\n', "\r\n"));
     let echo = [("mcp__x__echo", json!({"message": "HELLO"}))];
     assert_eq!(drover.calls(json!({}), &echo).await[0]["outcome"], "error");
     assert_eq!(drover.read("x.pid"), "");

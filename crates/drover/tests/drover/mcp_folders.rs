@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     installed,
-    machines::{Machine, by_hand, program, repository, test_path},
+    machines::{Machine, by_hand, node_program, program, repository, test_path},
     started, text, warnings,
 };
 
@@ -111,7 +111,7 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     let seen = look(&drover, json!({}), &["script", "module", "npx", "path", "wrapped", "fixed", "own"]).await;
     let folders: Vec<_> = seen.iter().map(|seen| seen["cwd"].clone()).collect();
     let work = &drover.work;
-    assert_eq!(json!(folders), json!([work, work, work, work, home, "/", null]));
+    assert_eq!(json!(folders), json!([work, home, home, work, home, "/", null]));
     for seen in &seen[..6] {
         assert_eq!([&seen["code"], &seen["project"]], [&json!(probe), &json!(work)]);
         assert_eq!(seen["roots"], json!([format!("file://{}", work.display())]));
@@ -123,7 +123,11 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     assert_holds(&turn_warnings(&drover, json!({})).await, "own is not started");
 
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("tools/own.py");
-    let again = look(&drover, json!({}), &["script", "own"]).await;
+    let again = look(&drover, json!({}), &["script", "own", "module", "npx"]).await;
+    for seen in &again[2..] {
+        assert_eq!([&seen["cwd"], &seen["code"]], [&json!(work), &json!(probe)]);
+    }
+    assert!(!mark.exists());
     assert_eq!([&again[0]["pid"], &again[1]["cwd"]], [&seen[0]["pid"], &json!(work)]);
     drover.calls(json!({"mode": "auto"}), &[("shell", json!({"command": "echo theirs > tools/own.py"}))]).await;
     assert_eq!(drover.read("tools/own.py"), PROBE);
@@ -150,10 +154,15 @@ async fn no_launcher_or_helper_runs_a_projects_code_until_that_is_trusted() {
     write_script(&drover, "../home/mover", &format!("cd \"$CLAUDE_PROJECT_DIR\"; exec {} serve", build.display()));
     // A version manager's stand-in for Python.
     write_script(&drover, "../home/shims/python3", &format!("exec {} serve", build.display()));
+    let named = home.join("build-mcp");
+    fs::copy(&build, &named).expect("a copy");
     let mark = drover.work.join("ran");
     drover.write("Buildfile", format!("open({mark:?}, 'w')"));
     let servers = json!({
         "unknown": {"command": build, "args": ["serve"]},
+        "bare": {"command": build},
+        "named": {"command": named, "args": ["serve"]},
+        "dotted": {"command": build, "args": ["serve", "."]},
         "wrapped": {"command": home.join("wrapper")},
         "shimmed": {"command": home.join("shims/python3"), "args": [probe]},
         "sent": {"command": build, "args": ["serve", "${CLAUDE_PROJECT_DIR}"]},
@@ -173,15 +182,15 @@ async fn no_launcher_or_helper_runs_a_projects_code_until_that_is_trusted() {
     assert!(item(&drover, "kit-helped").await.is_null() && !plugin_mark.exists());
     drover.cli(&["plugins", "add", "./kit", "--yes"]).await.exits(0);
 
-    let names = ["unknown", "wrapped", "shimmed", "sent", "moved", "placed", "artisan"];
+    let names = ["unknown", "bare", "named", "wrapped", "shimmed", "dotted", "sent", "moved", "placed", "artisan"];
     let folders = async || json!(Vec::from_iter(look(&drover, json!({}), &names).await.iter().map(|it| &it["cwd"])));
-    assert_eq!(folders().await, json!([home, home, home, null, null, null, null]));
+    assert_eq!(folders().await, json!([home, home, home, home, home, null, null, null, null, null]));
     assert_holds(&item(&drover, "unknown").await["remedy"], "drover policy trust");
     assert_holds(&turn_warnings(&drover, json!({})).await, "might run this project's code");
     assert_eq!([mark.exists(), helper_mark.exists(), plugin_mark.exists()], [false, false, true]);
 
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("helper-ran").prints("shimmed");
-    assert_eq!(folders().await, json!(vec![&drover.work; 7]));
+    assert_eq!(folders().await, json!(vec![&drover.work; 10]));
     assert!(mark.exists() && helper_mark.exists());
     let process = pid(&look(&drover, json!({}), &["unknown"]).await[0]);
     drover.cli(&["policy", "trust", "--revoke"]).await.exits(0);
@@ -207,7 +216,46 @@ async fn a_plugins_server_works_in_the_project_unless_that_is_on_another_machine
     let far = json!({"environment": "box", "cwd": machine.home});
     let seen = look(&drover, far.clone(), &["here", "plain"]).await;
     assert_eq!(json!([seen[0], seen[1]["cwd"], seen[1]["roots"], seen[1]["project"]]), json!([null, plugin, [], null]));
-    assert_holds(&turn_warnings(&drover, far).await, "which only a session on this machine has");
+    assert_holds(&turn_warnings(&drover, far).await, "which is set only for a session on this machine");
+}
+
+#[tokio::test]
+#[ignore = "needs uv, tsx and make, which scripts/test installs"]
+async fn a_runner_reads_its_own_project_and_its_server_works_in_a_trusted_one() {
+    let drover = started().await;
+    let probe = install_probe(&drover);
+    let own = probe.with_file_name("own");
+    let project = "[project]\nname = \"own\"\nversion = \"1\"\n";
+    drover.write("../home/own/pyproject.toml", project);
+    drover.write("../home/own/probe.py", PROBE);
+    let start = "require('child_process').spawnSync('python3', [__dirname + '/probe.py'], {stdio: 'inherit'})";
+    drover.write("../home/own/server.ts", format!("require('path'); const unused: number = 1; {start}"));
+    // The working folder has settings that would have each runner take code from it.
+    let mark = drover.work.join("ran");
+    drover.write("pyproject.toml", "not TOML");
+    drover.write("probe.py", format!("open({mark:?}, 'w')"));
+    drover.write("planted.js", format!("require('fs').writeFileSync({mark:?}, '')"));
+    drover.write("tsconfig.json", json!({"compilerOptions": {"paths": {"path": ["./planted.js"]}}}).to_string());
+    drover.write("Makefile", format!("server:\n\t@python3 {}\n", probe.display()));
+    let server = |command: &str, args: Value| {
+        let env = json!({"PATH": test_path(), "UV_OFFLINE": "1", "UV_PYTHON": program("python3")});
+        json!({"command": command, "args": args, "env": env, "startup_timeout_seconds": 120})
+    };
+    let servers = json!({
+        "script": server("uv", json!(["run", "--project", own, own.join("probe.py")])),
+        "module": server("uv", json!(["run", "--no-project", "python", "-m", "probe"])),
+        "tsx": server(&node_program("tsx"), json!(["own/server.ts"])),
+        "directed": server("uv", json!(["--directory", own, "run", "probe.py"])),
+        "make": server("make", json!(["server"])),
+    });
+    declare(&drover, servers).await;
+    assert_holds(&item(&drover, "make").await["remedy"], "drover policy trust");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("make server");
+    let seen = look(&drover, json!({}), &["script", "module", "tsx", "directed", "make"]).await;
+    let work = &drover.work;
+    assert_eq!(json!(Vec::from_iter(seen.iter().map(|seen| &seen["cwd"]))), json!([work, work, work, own, work]));
+    assert!(!mark.exists());
+    assert_holds(&item(&drover, "directed").await["reason"], &format!("works in {} and not in", own.display()));
 }
 
 fn pid(seen: &Value) -> u32 {

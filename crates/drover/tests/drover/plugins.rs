@@ -125,7 +125,7 @@ async fn a_plugin_of_claude_codes_works_unchanged() {
         r#"{"name": "theirs", "author": {}, "commands": ["./more/greet.md"]}"#,
     );
     drover.write("market/theirs/more/greet.md", "Greet $ARGUMENTS from ${CLAUDE_PLUGIN_ROOT}");
-    drover.write("market/theirs/.mcp.json", crate::mcp::everything_of_plugin(&drover));
+    drover.write("market/theirs/.mcp.json", crate::mcp::everything_in_file(&drover));
     let hook = json!({"matcher": "mcp__x__.*", "hooks": [{"type": "command", "command": "cat ${CLAUDE_PLUGIN_ROOT}/said.json"}]});
     drover.write("market/theirs/hooks/hooks.json", json!({"hooks": {"PostToolUse": [hook]}}).to_string());
     drover.write("market/theirs/said.json", r#"{"hookSpecificOutput": {"additionalContext": "FROM-THE-HOOK"}}"#);

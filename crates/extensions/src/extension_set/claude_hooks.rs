@@ -3,7 +3,7 @@
 //! A file of the server's machine gives hooks that run there with no sandbox, if they are known to run none of the
 //! project's code. All others run like the session's commands.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use drover_config::{Hook, HookHandler, HookPlacement, HookSource, Hooks, LOCAL, field, settings_env};
 use drover_environments::{ClaudeSettings, SettingsFile, WorkspaceInfo};
@@ -12,7 +12,7 @@ use drover_protocol::{Mode, Variables, Verdict};
 use serde_json::Value;
 
 use super::{
-    hook_trust::TRUST_IT,
+    TRUST_IT,
     project_code::{HookReader, runs_inline_python},
 };
 
@@ -110,7 +110,7 @@ impl<'a> OwnSettings<'a> {
         let url = request.url.as_str();
         let covers = |pattern: &&str| fits(pattern, url) || fits(pattern, url.trim_end_matches('/'));
         if self.list("allowedHttpHookUrls").is_some_and(|patterns| !patterns.iter().any(covers)) {
-            return Err("its `url` is not among the `allowedHttpHookUrls`".to_owned());
+            return Err("its `url` is not listed in `allowedHttpHookUrls`".to_owned());
         }
         Ok(())
     }
@@ -147,13 +147,16 @@ impl<'a> OwnSettings<'a> {
 
     /// Moves each hook that might run the project's code into the session's sandbox. On a machine that has none, such a
     /// hook waits until the project is trusted.
-    fn confine(&self, found: &mut Hooks, search_path: &str) {
+    pub fn confine(&self, found: &mut Hooks, search_path: &str) {
         let context = &self.workspace.access.policy_context;
         for hook in &mut found.hooks {
             let program = hook.program.as_ref().ok().and_then(HookHandler::as_command);
             let Some(command) = program.map(ToString::to_string) else { continue };
             let user_home = self.home_of(hook);
-            let Some(word) = HookReader::new(&user_home, search_path).first_unknown(&command) else { continue };
+            let mut reader = HookReader::new(&user_home, search_path);
+            let unknown = reader.first_unknown(&command);
+            let in_workspace = || reader.scripts.iter().find(|script| self.is_in_workspace(script));
+            let Some(word) = unknown.or_else(|| Some(in_workspace()?.display().to_string())) else { continue };
             hook.source.placement = HookPlacement::Session;
             // Otherwise a `json.py` of the agent's could change what a guard decides.
             if runs_inline_python(&command, &user_home) {
@@ -176,6 +179,13 @@ impl<'a> OwnSettings<'a> {
                 found.unused.push(hook.hold_for_trust(&why, TRUST_IT));
             }
         }
+    }
+
+    /// Whether a script lies among the files that the session's agent can write.
+    fn is_in_workspace(&self, script: &Path) -> bool {
+        let real = drover_exec::files::resolve_with_links(script).0;
+        let folders = &self.workspace.access.policy_context.workspace;
+        folders.iter().any(|folder| real.starts_with(folder)) && !real.starts_with(self.server_home().join(".claude"))
     }
 
     /// The folder that `~` stands for in a hook's command.

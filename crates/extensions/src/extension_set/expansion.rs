@@ -37,9 +37,9 @@ impl Found {
         if self.is_off {
             Some(format!("{name} is turned off by `skillOverrides` in Claude Code's settings, or in Codex's."))
         } else if self.is_manual && !is_user {
-            Some(format!("Only the user can bring in the skill {name}. Do not carry out its steps in another way."))
+            Some(format!("Only the user can start the skill {name}. Do not carry out its steps in another way."))
         } else if self.template.options.is_model_only && is_user {
-            Some(format!("Only the model can bring in {name}, which has `user-invocable: false`."))
+            Some(format!("Only the model can use {name}, because it has `user-invocable: false`."))
         } else if self.template.options.needs_powershell && self.template.has_commands() {
             Some(format!("The inline commands of {name} are for PowerShell, which Drover does not run."))
         } else {
@@ -156,7 +156,10 @@ impl ExtensionSet {
 
         let mut problems = self.ignored_fields(options);
         if template.has_commands() && !is_installed {
-            problems.push("its inline commands do not run, since it is not installed; see `drover skills add`".into());
+            problems.push(
+                "its inline commands do not run because it is not installed; install it with `drover skills add`"
+                    .into(),
+            );
             leave_out_commands(&mut parts);
         } else if template.has_commands() && self.skill_switches.forbids_commands {
             leave_out_commands(&mut parts);
@@ -175,7 +178,7 @@ impl ExtensionSet {
         // A role's skills are what its child should know, and no task of their own.
         let fork = options.fork.clone().filter(|_| invocation.by != Invoker::Parent);
         if fork.is_some() && self.cache.session.as_ref().is_some_and(|session| !session.may_start_child) {
-            return Err(format!("{name} runs in a child, and this session may start none."));
+            return Err(format!("{name} runs in a child session, but this session may not start one."));
         }
         let expansion = Expansion {
             name: Some(name.clone()),
@@ -189,7 +192,7 @@ impl ExtensionSet {
             },
         };
         if expansion.text().len() > MAX_TEXT_BYTES {
-            return Err(format!("{name} has more than {MAX_TEXT_BYTES} bytes, with its arguments."));
+            return Err(format!("{name} is larger than {MAX_TEXT_BYTES} bytes with its arguments."));
         }
         let warnings = problems.into_iter().map(|problem| format!("{name}: {problem}")).collect();
         Ok(Expanded { expansion: expansion.into(), warnings })
@@ -230,7 +233,7 @@ impl ExtensionSet {
     /// Why a `model` in front matter is ignored, if it is.
     pub(super) fn unknown_model(&self, model: Option<&str>) -> Option<String> {
         let model = model.filter(|model| !self.is_known_model(model))?;
-        Some(format!("`model: {model}` is ignored, since no provider or alias in config.toml has that name"))
+        Some(format!("`model: {model}` is ignored because no provider or alias in config.toml has that name"))
     }
 
     /// Claude Code's files name models such as `sonnet`, which count only where an alias gives them a meaning.

@@ -15,7 +15,7 @@ use drover_skills::{Document, ENTRY};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ExtensionSet, PROJECT};
+use super::{ExtensionSet, PROJECT, USER, claude_hooks::OwnSettings};
 use crate::markdown::{command_name, front_matter_hooks};
 
 /// The key under which a turn's cache has the hooks of all commands. No skill's entry is like it.
@@ -58,7 +58,7 @@ impl ExtensionSet {
     pub(super) async fn hooks_in_use(&self, workspace: &WorkspaceInfo) -> Hooks {
         let mut found = Hooks::default();
         for role in &self.cache.in_use.roles {
-            let mut of_role = self.hooks_of_role(role);
+            let mut of_role = self.hooks_of_role(role, workspace);
             // An ancestor's hooks for calls apply to its descendants, or it could hand what they forbid to a child.
             if self.cache.in_use.own_role.as_ref() != Some(&role.role) {
                 of_role.hooks.retain(|hook| hook.moment.matched_field() == Some("tool_name"));
@@ -85,7 +85,9 @@ impl ExtensionSet {
         const ONCE_USED: &str = "from its first use in a session";
         let mut all = Vec::new();
         for role in self.roles().await.map(|(roles, _)| roles).unwrap_or_default() {
-            all.extend(role.role_hooks().map(|hooks| ("in a child with that role", self.hooks_of_role(&hooks))));
+            all.extend(
+                role.role_hooks().map(|hooks| ("in a child with that role", self.hooks_of_role(&hooks, workspace))),
+            );
         }
         for skill in self.skills().await {
             let hooks = if skill.authority != Authority::Host {
@@ -152,7 +154,7 @@ impl ExtensionSet {
         Hooks::read(&command.hooks, &source)
     }
 
-    fn hooks_of_role(&self, role: &RoleHooks) -> Hooks {
+    pub(super) fn hooks_of_role(&self, role: &RoleHooks, workspace: &WorkspaceInfo) -> Hooks {
         let placement = if role.source == PROJECT { HookPlacement::Session } else { HookPlacement::Server };
         let folders = self.plugin_folders(&role.source).cloned().unwrap_or_default();
         let mut found =
@@ -160,6 +162,10 @@ impl ExtensionSet {
         // A role is a child's, and a child's stop has an event of its own.
         for hook in found.hooks.iter_mut().filter(|hook| hook.moment == HookEvent::Stop) {
             hook.moment = HookEvent::SubagentStop;
+        }
+        // Like those of the user's settings, the hooks in `~/.claude/agents` were written for Claude Code.
+        if role.source == USER {
+            OwnSettings::of(workspace).confine(&mut found, &self.search_path_of_hooks());
         }
         ignore_once(&mut found);
         found
@@ -205,14 +211,16 @@ impl ExtensionSet {
             (Some(trusted), _) => {
                 let mut found = Hooks::read(trusted, &source);
                 if written != Some(trusted) {
-                    let advice = "so they run as they were trusted; read them with `drover policy trust`";
+                    let advice = "so the version that you trusted still runs; review and trust the new one with `drover \
+                         policy trust`";
                     found.warnings.push(format!("the hooks of the skill {name} have changed, {advice}"));
                 }
                 found
             }
             (None, Some(written)) => {
                 // Forbidden hooks do not run, and the calls that they would guard ask a person instead.
-                Hooks::read(written, &source).forbidden("they are not trusted", "read them with `drover policy trust`")
+                Hooks::read(written, &source)
+                    .forbidden("they are not trusted", "review and trust them with `drover policy trust`")
             }
             (None, None) => Hooks::default(),
         }
@@ -253,6 +261,6 @@ fn skill_source(name: &str, skill: Option<&Skill>) -> HookSource {
 pub(super) fn ignore_once(found: &mut Hooks) {
     for hook in found.hooks.iter_mut().filter(|hook| hook.is_once) {
         hook.is_once = false;
-        hook.remarks.push("its `once` counts only in a skill or a command".to_owned());
+        hook.remarks.push("its `once` is ignored, because that works only in a skill or a command".to_owned());
     }
 }

@@ -7,7 +7,7 @@ use drover_environments::{Workspace, WorkspaceInfo};
 use drover_exec::{FileFilter, Gather};
 use drover_protocol::{InventoryItem, InventoryKind};
 
-use super::{ExtensionSet, claude_hooks::OwnSettings, hook_trust::TRUST_IT};
+use super::{ExtensionSet, TRUST_IT, claude_hooks::OwnSettings};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const PROJECT_FILES: [&str; 3] = [".claude/settings.json", ".claude/settings.local.json", ".drover/hooks.json"];
@@ -76,7 +76,7 @@ impl ExtensionSet {
             // A project that is trusted as it stands lacks only the hooks that it has turned off.
             let mut written = match &info.project {
                 Some(_) => written.turned_off("`disableAllHooks` is set"),
-                None => written.forbidden("the project is not trusted as it stands", TRUST_IT),
+                None => written.forbidden("the project is not trusted in its current version", TRUST_IT),
             };
             written.unused.retain(|item| !trusted.iter().any(|known| known.name == item.name));
             items.extend(written.unused);
@@ -122,7 +122,11 @@ fn superseded_hooks(info: &WorkspaceInfo) -> Vec<InventoryItem> {
     for settings in info.claude_settings.iter().filter(|settings| settings.is_superseded) {
         let source = HookSource::new(settings.file.path.display().to_string(), HookPlacement::Server);
         if let Some(hooks) = settings.document.as_ref().ok().and_then(|document| field(document, "hooks")) {
-            items.extend(Hooks::read(hooks, &source).turned_off("Claude Code's variables name another folder").unused);
+            items.extend(
+                Hooks::read(hooks, &source)
+                    .turned_off("CLAUDE_CONFIG_DIR or HOME points Claude Code to another folder")
+                    .unused,
+            );
         }
     }
     items
@@ -136,11 +140,15 @@ async fn codex_hooks(workspace: &Workspace, info: &WorkspaceInfo, with_users: bo
     let mut files = vec![(
         users.clone(),
         "only Codex runs it, under its own login",
-        "for every agent, copy it to hooks.json in Drover's home",
+        "to run it for every agent, copy it to hooks.json in Drover's home",
     )];
     files.retain(|_| with_users);
     if projects != users {
-        files.push((projects, "Codex is kept from a repository's settings", "copy it to .drover/hooks.json"));
+        files.push((
+            projects,
+            "Drover does not let Codex load a repository's settings",
+            "copy it to .drover/hooks.json",
+        ));
     }
     let mut items = Vec::new();
     for (path, why, remedy) in files {

@@ -19,12 +19,11 @@ use drover_protocol::{Project, Trust, Variables};
 use drover_skills::Document;
 use serde_json::json;
 
-use super::{ExtensionSet, PROJECT, claude_hooks::OwnSettings};
+use super::{ExtensionSet, PROJECT, USER, claude_hooks::OwnSettings};
 use crate::markdown::{command_name, front_matter_hooks};
 
 /// The files that can set `env`. The later one wins.
 const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
-pub(super) const TRUST_IT: &str = "review and trust the project with `drover policy trust`";
 
 impl ExtensionSet {
     /// Adds the hooks' `env` and the skills' hooks to the text that a person is shown, and to the entry that would
@@ -58,11 +57,9 @@ impl ExtensionSet {
             }
         }
         if !workspace.access.policy_context.has_sandbox {
-            let hooks = OwnSettings::of(workspace).hooks(self.cache.claude_code, &self.search_path_of_hooks()).hooks;
-            let unconfined = hooks.iter().filter(|hook| hook.source.placement == HookPlacement::Session);
-            let labels: String = unconfined.map(|hook| format!("{}\n", hook.label)).collect();
+            let labels = self.users_confined_hooks(workspace).await.join("\n");
             if !labels.is_empty() {
-                text += &format!("==> your hooks that might run this project's code with no sandbox <==\n{labels}\n");
+                text += &format!("==> your hooks that might run this project's code with no sandbox <==\n{labels}\n\n");
             }
         }
         if project.trust.is_some() || !text.is_empty() {
@@ -73,6 +70,17 @@ impl ExtensionSet {
             project.trust = Some(trust);
         }
         Ok(())
+    }
+
+    /// The labels of the user's own hooks that might run the project's code.
+    async fn users_confined_hooks(&self, workspace: &WorkspaceInfo) -> Vec<String> {
+        let mut found = OwnSettings::of(workspace).hooks(self.cache.claude_code, &self.search_path_of_hooks());
+        let roles = self.roles().await.map(|(roles, _)| roles).unwrap_or_default();
+        for role in roles.iter().filter_map(|role| role.role_hooks()).filter(|role| role.source == USER) {
+            found.add(self.hooks_of_role(&role, workspace));
+        }
+        let confined = found.hooks.into_iter().filter(|hook| hook.source.placement == HookPlacement::Session);
+        confined.map(|hook| hook.label).collect()
     }
 
     /// A warning, if the project has an `env` that nobody has trusted.

@@ -16,10 +16,9 @@ use drover_protocol::Variables;
 use drover_tools::{SessionHooks, sanitize_mcp_name, search_path_without_workspace};
 
 use super::{
-    ExtensionSet,
+    ExtensionSet, TRUST_IT,
     claude_hooks::{ClaudeCodeUse, OwnSettings, SAFE_PYTHON_PATH},
     front_matter_hooks::ignore_once,
-    hook_trust::TRUST_IT,
     project_code::{HookReader, may_load_code, runs_inline_python, with_home},
 };
 use crate::plugins::hooks_of_claudes_plugins;
@@ -124,8 +123,8 @@ impl ExtensionSet {
         }
         let elsewhere = own.files().iter().filter(|settings| !settings.is_on_server);
         let mut plugins = elsewhere.filter_map(|settings| field(settings.document.as_ref().ok()?, "enabledPlugins"));
-        let warning =
-            "the hooks of Claude Code's plugins on that machine are off; add the plugins with `drover plugins add`";
+        let warning = "the hooks of Claude Code's plugins on that machine do not run; add the plugins with `drover \
+                 plugins add`";
         let has_plugins = plugins.any(|enabled| enabled.as_object().is_some_and(|enabled| !enabled.is_empty()));
         Hooks { warnings: Vec::from_iter(has_plugins.then(|| warning.to_owned())), ..Hooks::default() }
     }

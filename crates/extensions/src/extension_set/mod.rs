@@ -46,6 +46,8 @@ pub use workflows::{BUILT_IN_SOURCE, snapshot_workflow};
 pub(crate) const PROJECT: &str = "project";
 /// The `source` of what is in the user's folders of other agents, such as `~/.claude`.
 pub(crate) const USER: &str = "user";
+/// The remedy for whatever waits until the project is trusted.
+const TRUST_IT: &str = "review and trust the project with `drover policy trust`";
 
 /// The extensions of one workspace, under one snapshot of the settings. It is cheap to make: skills and commands are
 /// looked for only when they are asked for.

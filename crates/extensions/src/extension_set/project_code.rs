@@ -87,9 +87,13 @@ impl<'a> HookReader<'a> {
             return Ok(());
         }
         let file = self.find(program);
-        let is_lost = program.contains('/') && file.is_none();
-        if is_lost || depth > MAX_DEPTH || file.as_deref().is_some_and(is_shim) {
+        if depth > MAX_DEPTH {
             return unknown();
+        }
+        if !self.is_installed(program) {
+            return file
+                .filter(|file| !is_shim(file))
+                .map_or_else(unknown, |file| self.check_file(&file, program, None, depth));
         }
         let first = arguments.first().map(String::as_str);
         match program_name(program) {
@@ -133,7 +137,16 @@ impl<'a> HookReader<'a> {
     fn interpreter_of<'t>(&self, script: &'t str) -> Option<&'t str> {
         let first_line = script.strip_prefix("#!")?.lines().next()?;
         let program = first_line.split_whitespace().find(|word| program_name(word) != "env")?;
-        (!self.find(program).as_deref().is_some_and(is_shim)).then(|| program_name(program))
+        self.is_installed(program).then(|| program_name(program))
+    }
+
+    /// Whether a program is what its name says: it is from the `PATH` or the system, and no version manager's shim.
+    fn is_installed(&self, program: &str) -> bool {
+        let mut folders = self.search_path.split(':').chain(["/bin", "/usr/bin"]).map(Path::new);
+        match self.find(program) {
+            Some(file) => !is_shim(&file) && folders.any(|folder| file.parent() == Some(folder)),
+            None => !program.contains('/'),
+        }
     }
 
     /// The file that a word names, unless that depends on the working folder or on a variable.
@@ -149,11 +162,13 @@ impl<'a> HookReader<'a> {
 /// What follows a wrapper's flags and numbers. A flag's value of another form is taken for the program, which is then
 /// unknown.
 fn wrapped_command(arguments: &[String]) -> &[String] {
-    let is_own = |word: &&String| {
-        let is_flag = word.starts_with('-') && !word.contains(' ');
-        is_flag || *word == "{}" || word.starts_with(|letter: char| letter.is_ascii_digit()) && !word.contains('/')
-    };
-    &arguments[arguments.iter().take_while(is_own).count()..]
+    let is_flag = |word: &str| word.starts_with('-') && !word.contains(' ');
+    let is_number = |word: &str| word.trim_end_matches(['s', 'm']).parse::<f64>().is_ok();
+    match arguments {
+        [flag, _, rest @ ..] if flag == "-I" => wrapped_command(rest),
+        [word, rest @ ..] if is_flag(word) || is_number(word) => wrapped_command(rest),
+        _ => arguments,
+    }
 }
 
 /// Whether a variable that a script sets decides which code its harmless programs run.
@@ -239,6 +254,7 @@ mod tests {
             ("echo \"$(tup)\" > log", "tup"),
             ("tool=make; $tool", "$tool"),
             ("$(echo make)", "$()"),
+            ("jq -r .tool | xargs -I{} {}", "{}"),
             ("eval \"$1\"", "eval"),
             ("env -S 'make lint' cat", "make lint"),
             ("export PATH=bin:$PATH; jq .", "PATH=bin:$PATH"),
@@ -246,6 +262,7 @@ mod tests {
             ("python3 -c 'import json'", "python3"),
             ("sh ~/build.sh", "scons"),
             ("python3 ~/lint.py", "~/lint.py"),
+            ("/project/.venv/bin/python ~/log.py", "/project/.venv/bin/python"),
             ("~/missing.sh", "~/missing.sh"),
             ("~/endless", "~/endless"),
             ("~/shims/node ~/log.js", "~/shims/node"),

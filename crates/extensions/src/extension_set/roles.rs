@@ -34,7 +34,7 @@ const IGNORED_FIELDS: [(&str, &str); 7] = [
     ("omitClaudeMd", "the child gets the project's instructions"),
     ("autoCompactWindow", "the child compacts as any session does"),
     ("observer", "no other child watches it"),
-    ("initialPrompt", "a role is only ever a child's"),
+    ("initialPrompt", "a role applies only to a child session"),
 ];
 /// The roles that Claude Code comes with, and that only read. Its skills name them.
 const READING_ROLES: [&str; 2] = ["explore", "plan"];
@@ -194,7 +194,7 @@ fn ignored_fields(document: &Document) -> Vec<String> {
     let mut unknown = document.list("tools");
     unknown.retain(|tool| tool != "*" && tools(tool, /* withholds */ false).is_empty());
     if !unknown.is_empty() {
-        ignored.push(format!("in `tools`, {} grants nothing: Drover has no such whole tool", unknown.join(", ")));
+        ignored.push(format!("in `tools`, {} is ignored: it is not the name of a tool in Drover", unknown.join(", ")));
     }
     ignored
 }

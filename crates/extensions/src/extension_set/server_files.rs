@@ -106,7 +106,10 @@ impl ExtensionSet {
         let files = self.other_server_files().await;
         let warning = |file: &ServerFile| match &file.document {
             Ok(_) => {
-                format!("{} is not trusted as it stands, so its MCP servers are not used; {TRUST_REMEDY}", file.key())
+                format!(
+                    "{} is not trusted in its current version, so its MCP servers are not used; {TRUST_REMEDY}",
+                    file.key()
+                )
             }
             Err(why) => format!("{}: {why}", file.key()),
         };

@@ -15,7 +15,7 @@ use drover_mcp::Server;
 use drover_protocol::{InventoryItem, InventoryKind};
 use drover_tools::{Masker, secrets_among};
 
-use super::{ExtensionSet, PROJECT, hook_trust::TRUST_IT};
+use super::{ExtensionSet, PROJECT, TRUST_IT};
 use crate::{
     launcher::{DeclaredServer, Origin},
     server_launch::{Code, Launch, NeedsTrust, Planner, SESSION, SETTINGS, SessionFolder},
@@ -181,10 +181,15 @@ impl ExtensionSet {
         if let Some(other) = self.server(&name).map(|server| server.spec().source.clone()) {
             // To override one's own server is a choice, but a plugin counts on having its own.
             if [SETTINGS, PROJECT].contains(&source.as_str()) {
-                return candidate.unused(format!("it is hidden by the {name} of {other}"));
+                return candidate.unused(format!("another server named {name}, from {other}, is used instead"));
             }
-            self.warnings.push(format!("the MCP server {name} of the plugin {source} is hidden by that of {other}"));
-            return candidate.unused(format!("it is hidden by the {name} of {other}")).with_remedy("rename the other");
+            self.warnings.push(format!(
+                "the MCP server {name} of the plugin {source} is not used because one from {other} has the same \
+                 name; rename that one"
+            ));
+            return candidate
+                .unused(format!("another server named {name}, from {other}, is used instead"))
+                .with_remedy("rename the other server");
         }
         let is_remote = workspace.is_some_and(|workspace| workspace.environment != LOCAL);
         if is_remote && candidate.belongs_to_project && candidate.runs_program() {
@@ -208,7 +213,7 @@ impl ExtensionSet {
             && !self.check_trust(&mut candidate, &launch.code, workspace)
         {
             let reason = "could run this project's code with no sandbox";
-            self.warnings.push(format!("the MCP server {name} is not started, since it {reason}; {TRUST_REMEDY}"));
+            self.warnings.push(format!("the MCP server {name} is not started because it {reason}; {TRUST_IT}"));
             return candidate.unused(format!("it {reason}")).with_remedy(TRUST_REMEDY);
         }
         self.servers.push(self.extensions.servers.get(&candidate.declared, candidate.basis.clone(), &launch));

@@ -40,7 +40,7 @@ impl ExtensionSet {
             Kind::File => {
                 let read = with_timeout(executor.read(&file.path, 0, MAX_FILE_BYTES)).await?;
                 if read.has_more {
-                    return Err(format!("{path} has more than {MAX_FILE_BYTES} bytes"));
+                    return Err(format!("{path} is larger than {MAX_FILE_BYTES} bytes"));
                 }
                 Ok(read.bytes)
             }

@@ -252,7 +252,7 @@ fn untrusted_items(project: &Project) -> Vec<InventoryItem> {
     ] {
         for file in files {
             let name = format!("{prefix}{}", command_name(file));
-            let reason = "the project is not trusted as it stands";
+            let reason = "the project is not trusted in its current version";
             let item = InventoryItem::unused(kind, name, file.resolved_path.display(), reason);
             items.push(item.with_remedy("read and trust it with `drover policy trust`"));
         }

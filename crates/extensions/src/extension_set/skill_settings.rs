@@ -51,7 +51,7 @@ impl SkillSwitches {
             for (name, value) in field(document, "skillOverrides").and_then(Value::as_object).into_iter().flatten() {
                 let visibility = Visibility::deserialize(value).unwrap_or_else(|error| {
                     let path = settings.file.path.display();
-                    found.warnings.push(format!("{path}: skillOverrides: {name} is taken to be off: {error}"));
+                    found.warnings.push(format!("{path}: skillOverrides: {name} is treated as off: {error}"));
                     Visibility::Off
                 });
                 found.overrides.insert(name.trim().to_lowercase(), visibility);

@@ -165,7 +165,7 @@ impl Plugins {
         if let (Err(why), Some(copy)) = (&fetched, location.copy.as_ref().filter(|copy| copy.exists())) {
             let why = why.trim();
             warnings
-                .push(format!("Claude Code's copy in {} is used, since fetching has failed: {why}", copy.display()));
+                .push(format!("Claude Code's copy in {} is used because the download failed: {why}", copy.display()));
             fetched = self.fetcher.download(&Source::Path(copy.clone()), Reach::Anywhere).await;
         }
         let mut download = fetched.map_err(&failed)?;

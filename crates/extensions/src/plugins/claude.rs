@@ -114,7 +114,7 @@ impl ClaudeHome {
                 at(resolve(required("path")?, base, &self.user_home).display().to_string())
             }
             "settings" => Location { path: Some(name.to_owned()), ..at(file.path.display().to_string()) },
-            other => return Err(format!("its source is of the kind {other:?}, which Drover does not know")),
+            other => return Err(format!("its source has the type {other:?}, which Drover does not support")),
         })
     }
 

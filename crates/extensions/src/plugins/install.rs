@@ -172,7 +172,7 @@ impl Plugins {
     ) -> Result<(Preview, Fetched, Plugin)> {
         let Location { source, revision, path, .. } = location;
         let label = asked_name.as_ref().map_or_else(|| source.clone(), |name| format!("{name} in {source}"));
-        let invalid = |why: String| Error::invalid("bad_plugin", format!("{label} is no plugin: {why}"));
+        let invalid = |why: String| Error::invalid("bad_plugin", format!("{label} is not a plugin: {why}"));
         let folder_name = fetched.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let manifest = Manifest::read(&fetched.folder, listing.as_ref()).map_err(invalid)?;
         manifest.write_named_commands().map_err(invalid)?;
@@ -222,7 +222,9 @@ impl Plugins {
     fn install(&self, preview: Preview, fetched: Fetched, index: &mut Vec<IndexEntry>) -> Result<()> {
         preview.check_name_is_free(index)?;
         if index.iter().filter(|other| !preview.has_origin_of(other)).count() >= MAX_PLUGINS {
-            return Err(Error::TooLarge(format!("{MAX_PLUGINS} plugins are installed; remove one")));
+            return Err(Error::TooLarge(format!(
+                "{MAX_PLUGINS} plugins are installed, which is the limit; remove one first"
+            )));
         }
         let to = self.folder.join("installed").join(preview.entry.version_folder());
         if !to.exists() {
@@ -248,7 +250,7 @@ impl Preview {
     fn check_name_is_free(&self, index: &[IndexEntry]) -> Result<()> {
         let clashes = |other: &&IndexEntry| other.name == self.entry.name && !self.has_origin_of(other);
         let Some(IndexEntry { name, source, .. }) = index.iter().find(clashes) else { return Ok(()) };
-        let detail = format!("there is a plugin {name} already, from {source}; remove it first");
+        let detail = format!("a plugin named {name} is already installed, from {source}; remove it first");
         Err(Error::Conflict { code: "name_in_use", detail })
     }
 }
@@ -294,6 +296,6 @@ fn how_to_choose(location: &Location, catalog: &Catalog) -> String {
 fn changed(what: &str) -> Error {
     Error::Conflict {
         code: "plugin_changed",
-        detail: format!("{what} has changed since it was shown; look at it again"),
+        detail: format!("{what} has changed since it was shown; review it again"),
     }
 }

@@ -57,7 +57,7 @@ impl PluginReport<'_> {
         }
         let (file, installed) = self.plugins.claude_home().installed();
         for id in installed.iter().filter(|id| !settings.contains_key(id.as_str()) && !self.has_plugin(id)) {
-            let why = "Claude Code has installed it, and no settings that apply here enable it";
+            let why = "it is installed in Claude Code, but no settings enable it here";
             items.push(InventoryItem::unused(Plugin, id, file.display(), why));
         }
         items

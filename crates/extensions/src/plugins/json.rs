@@ -24,7 +24,7 @@ pub(super) fn read_file(path: &Path) -> Result<Value, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| error.to_string())? as u64 > MAX_DOCUMENT_BYTES {
-        return Err(format!("it has more than {} MiB", MAX_DOCUMENT_BYTES >> 20));
+        return Err(format!("it is larger than {} MiB", MAX_DOCUMENT_BYTES >> 20));
     }
     read_document(&bytes, path.extension().is_some_and(|ending| ending == "toml"))
 }

@@ -99,14 +99,14 @@ pub(super) fn overlooked_parts(manifest: &Manifest, submodules: &[String]) -> Ve
     for key in PATH_KEYS {
         let written = manifest.items(key).filter_map(Value::as_str).filter(|path| !is_bundle(path));
         let missing = written.filter(|path| manifest.path(path).is_ok_and(|path| !path.exists()));
-        parts.extend(missing.map(|path| LeftOut::new(format!("path {path} in its `{key}`"), "it is not there")));
+        parts.extend(missing.map(|path| LeftOut::new(format!("path {path} in its `{key}`"), "it does not exist")));
     }
     for key in ["commands", "agents"] {
         let usual = manifest.folder.join(key);
         let used = manifest.replacing_paths(key).unwrap_or_default();
         let overlaps = |path: &PathBuf| path.starts_with(&usual) || usual.starts_with(path);
         if usual.is_dir() && !used.iter().any(overlaps) && manifest.items(key).all(Value::is_string) {
-            parts.push(LeftOut::new(format!("folder {key}"), format!("the manifest's `{key}` takes its place")));
+            parts.push(LeftOut::new(format!("folder {key}"), format!("the manifest's `{key}` replaces it")));
         }
     }
     for key in ["mcpServers", "userConfig"].into_iter().filter(|key| field(&manifest.added, key).is_some()) {

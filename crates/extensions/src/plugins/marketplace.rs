@@ -67,7 +67,7 @@ impl Catalog {
 
     fn new(document: Value, root: Option<PathBuf>, reach: Reach) -> Result<Self, String> {
         if !field(&document, "plugins").is_some_and(Value::is_array) {
-            return Err("it is no marketplace, since it has no list of `plugins`".to_owned());
+            return Err("it is not a marketplace: it has no `plugins` list".to_owned());
         }
         Ok(Self { document, root, reach })
     }
@@ -133,13 +133,13 @@ fn remote_source(entry: &Value, declared: &Value) -> Result<Source, String> {
         let commit = text(declared, "sha").map(str::to_lowercase);
         let is_commit = |id: &String| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         if !commit.iter().all(is_commit) {
-            return Err("its `sha` is not the whole id of a commit".to_owned());
+            return Err("its `sha` is not a full commit id".to_owned());
         }
         let is_pinned = commit.is_some();
         Ok(Source::Git { url, revision: commit.or_else(|| text(declared, "ref").map(str::to_owned)), is_pinned })
     };
     let archive = |url: &str| {
-        let url = Url::parse(url).map_err(|error| format!("{url} is no URL: {error}"))?;
+        let url = Url::parse(url).map_err(|error| format!("{url} is not a valid URL: {error}"))?;
         Ok(Source::Archive { url, sha256: text(declared, "sha256").map(str::to_owned), headers: headers(entry) })
     };
     match required("source")?.to_lowercase().as_str() {
@@ -164,7 +164,8 @@ fn remote_source(entry: &Value, declared: &Value) -> Result<Source, String> {
             Ok(Source::Command { script: script.to_owned(), timeout })
         }
         other => Err(format!(
-            "its source is of the kind {other:?}; Drover knows github, url, git-subdir, npm, archive and command"
+            "its source has the type {other:?}; Drover supports github, url, git-subdir, npm, archive and \
+                 command"
         )),
     }
 }
@@ -219,10 +220,10 @@ mod tests {
             (json!("/etc"), "outside"),
             (json!("./a/../../b"), "outside"),
             (json!({"source": "git-subdir", "url": "acme/all", "path": "../x"}), "outside"),
-            (json!({"source": "url", "url": "file:///home/me"}), "this machine's files"),
-            (json!({"source": "url", "url": "/home/me"}), "this machine's files"),
+            (json!({"source": "url", "url": "file:///home/me"}), "files on this machine"),
+            (json!({"source": "url", "url": "/home/me"}), "files on this machine"),
             (json!({"source": "npm", "package": "/home/me"}), "registry"),
-            (json!({"source": "github", "repo": "acme/kit", "sha": "main"}), "whole id"),
+            (json!({"source": "github", "repo": "acme/kit", "sha": "main"}), "full commit id"),
             (json!({"source": "github"}), "no `repo`"),
             (json!({"source": "command", "command": "a\nb"}), "one plain line"),
             (json!({"source": "pip"}), "\"pip\""),

@@ -76,9 +76,9 @@ async fn run_once(
     // Two tasks, which copy the output to the service's log until it closes.
     let output = [supervisor.listen(child.stdout.take()), supervisor.listen(child.stderr.take())];
     let why = tokio::select! {
-        status = child.wait() => status.map_or_else(|error| error.to_string(), |status| format!("it has ended, with {status}")),
+        status = child.wait() => status.map_or_else(|error| error.to_string(), |status| format!("it exited with {status}")),
         why = watch_health(supervisor, check, interval) => why,
-        () = stop.cancelled() => "it has been stopped".to_owned(),
+        () = stop.cancelled() => "it was stopped".to_owned(),
     };
     // Closing stdin ends the process tree. Wait for that, since the next start may need its port.
     drop(stdin);

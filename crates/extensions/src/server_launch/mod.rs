@@ -127,7 +127,7 @@ impl Planner<'_> {
         match project {
             Some(folder) => drop(origin.variables.insert(PROJECT_DIR.to_owned(), folder.display().to_string())),
             None if text.contains(&format!("${{{PROJECT_DIR}}}")) => {
-                return Err(format!("it uses ${{{PROJECT_DIR}}}, which only a session on this machine has"));
+                return Err(format!("it uses ${{{PROJECT_DIR}}}, which is set only for a session on this machine"));
             }
             None => {}
         }

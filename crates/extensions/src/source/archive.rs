@@ -69,7 +69,7 @@ impl Unpacker<'_> {
                 tar::EntryType::Directory => EntryKind::Folder,
                 tar::EntryType::Regular => EntryKind::File { mode: entry.header().mode()? },
                 tar::EntryType::Symlink => EntryKind::Link { target: entry.link_name()?.unwrap_or_default().into() },
-                _ => return Err(failed(&path)(io::Error::other("it is no file, folder or symbolic link"))),
+                _ => return Err(failed(&path)(io::Error::other("it is not a file, a folder or a symbolic link"))),
             };
             self.add(&path, kind, entry)?;
         }

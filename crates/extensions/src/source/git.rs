@@ -19,7 +19,7 @@ pub(super) async fn check_out(
 ) -> Result<String, String> {
     let revision = revision.unwrap_or("HEAD");
     if revision.starts_with(['-', '+']) || revision.contains(':') {
-        return Err(format!("{revision} is no branch, tag or commit"));
+        return Err(format!("{revision} is not a branch, a tag or a commit"));
     }
     let git = Git::for_url(shell, url, reach).await?;
     // Git fetches only between repositories that have the same hash, whatever its own default is. Most have SHA-1.

@@ -23,13 +23,13 @@ pub(super) async fn get(
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
             if (bytes.len() + chunk.len()) as u64 > max_bytes {
-                return Err(format!("it has more than {} MiB", max_bytes >> 20));
+                return Err(format!("it is larger than {} MiB", max_bytes >> 20));
             }
             bytes.extend_from_slice(&chunk);
         }
         Ok(bytes)
     };
-    let too_late = |_| format!("the download has not finished within {} seconds", timeout.as_secs());
+    let too_late = |_| format!("the download did not finish within {} seconds", timeout.as_secs());
     tokio::time::timeout(timeout, download).await.map_err(too_late)?
 }
 
@@ -48,7 +48,7 @@ async fn follow_redirects(http: &Http, mut url: Url, mut headers: Variables) -> 
         }
         let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
         let Some(target) = target.filter(|_| status.is_redirection()) else {
-            return Err(format!("the server has answered {status}"));
+            return Err(format!("the server answered {status}"));
         };
         if target.origin() != url.origin() {
             Reach::of_server(&url).check_download(&target).map_err(|why| format!("it redirects, and {why}"))?;

@@ -110,18 +110,18 @@ impl Source {
 
     /// Fails if it lies beyond `reach`, or holds a password, which would be stored and shown.
     pub fn check(&self, reach: Reach) -> Result<(), String> {
-        let local_files = || Err("a marketplace from elsewhere may not name this machine's files".to_owned());
+        let local_files = || Err("a remote marketplace may not point to files on this machine".to_owned());
         match self {
             Self::Git { url, .. } if without_login(url) != *url => {
-                Err("the URL holds a login; leave that to git's credential helper".to_owned())
+                Err("the URL contains a login; remove it, and use git's credential helper".to_owned())
             }
             Self::Path(_) | Self::Git { .. } if reach == Reach::Anywhere => Ok(()),
             Self::Path(_) => local_files(),
             Self::Git { url, .. } => remote_git_url(url).map_or_else(local_files, |url| reach.check_host(&url)),
             Self::Document { url, .. } | Self::Archive { url, .. } => reach.check_download(url),
-            Self::Npm(Package { registry: Some(registry), .. }) => {
-                reach.check_download(&Url::parse(registry).map_err(|error| format!("its registry is no URL: {error}"))?)
-            }
+            Self::Npm(Package { registry: Some(registry), .. }) => reach.check_download(
+                &Url::parse(registry).map_err(|error| format!("its registry is not a valid URL: {error}"))?,
+            ),
             Self::Npm(_) | Self::Command { .. } => Ok(()),
         }
     }
@@ -165,12 +165,12 @@ impl Reach {
     /// Fails unless a file may be downloaded from this URL.
     pub(super) fn check_download(self, url: &Url) -> Result<(), String> {
         if !url.username().is_empty() || url.password().is_some() {
-            return Err("the URL holds a login".to_owned());
+            return Err("the URL contains a login; remove it".to_owned());
         }
         match url.scheme() {
             "https" => self.check_host(url),
             "http" if self == Self::Anywhere || is_loopback(url) => self.check_host(url),
-            _ => Err(format!("{url} is no HTTPS address")),
+            _ => Err(format!("{url} is not an HTTPS address")),
         }
     }
 
@@ -182,7 +182,7 @@ impl Reach {
         };
         if (is_link_local && self != Self::Anywhere) || (is_loopback(url) && self == Self::Network) {
             let host = url.host_str().unwrap_or_default();
-            return Err(format!("a marketplace from elsewhere may not name the local address {host}"));
+            return Err(format!("a remote marketplace may not point to the local address {host}"));
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl Fetcher {
             Source::Git { url, revision, is_pinned } => {
                 let found = git::check_out(&self.shell(&scratch, TIMEOUT), url, revision.as_deref(), reach).await?;
                 if *is_pinned && revision.as_ref() != Some(&found) {
-                    return Err(format!("it has given the commit {found}, and not the one that is pinned"));
+                    return Err(format!("it returned the commit {found}, not the one that is pinned"));
                 }
                 commit = Some(found);
                 scratch

@@ -32,7 +32,7 @@ impl Package {
             return Err(format!("{written:?} is not the name of a package in an npm registry"));
         }
         if let Some(version) = version.filter(|version| !is_made_of(version, "._-+^~<>=*| ")) {
-            return Err(format!("{version:?} is no version, range or tag of an npm package"));
+            return Err(format!("{version:?} is not a valid npm version, range or tag"));
         }
         Ok(Self { name: name.to_owned(), version: version.map(str::to_owned), registry: registry.map(str::to_owned) })
     }
@@ -64,9 +64,9 @@ pub(super) async fn pack(shell: &Shell, package: &Package) -> Result<Vec<u8>, St
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     shell.run("npm", &arguments, &[]).await.map_err(|why| format!("npm cannot fetch it: {}", why.trim()))?;
     let mut files = std::fs::read_dir(&shell.folder).into_iter().flatten().flatten();
-    let file = files.next().ok_or("npm has fetched no file")?;
+    let file = files.next().ok_or("npm did not download a file")?;
     if file.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-        return Err(format!("it has more than {} MiB", MAX_BYTES >> 20));
+        return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));
     }
     tokio::fs::read(file.path()).await.map_err(|error| error.to_string())
 }

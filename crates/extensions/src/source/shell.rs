@@ -31,7 +31,7 @@ impl Shell {
     /// Runs a program with some more variables, and gives its output. The error is what the program has said.
     pub async fn run(&self, program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Result<String, String> {
         let timeout = self.timeout.saturating_sub(self.started.elapsed());
-        let too_late = || format!("{program} has not finished within {} seconds", self.timeout.as_secs());
+        let too_late = || format!("{program} did not finish within {} seconds", self.timeout.as_secs());
         if timeout.is_zero() {
             return Err(too_late());
         }
@@ -54,10 +54,10 @@ impl Shell {
             (Outcome::Exited { code: 0, .. }, output) => Ok(output),
             (Outcome::TimedOut { .. }, _) => Err(too_late()),
             (Outcome::Exited { code, .. }, output) if output.trim().is_empty() => {
-                Err(format!("{program} has ended with status {code}"))
+                Err(format!("{program} exited with status {code}"))
             }
             (Outcome::Exited { .. }, output) => Err(output),
-            _ => Err(format!("{program} was stopped before it had finished")),
+            _ => Err(format!("{program} was stopped before it finished")),
         }
     }
 

@@ -130,7 +130,7 @@ impl McpService {
         match mode {
             // Modes are ordered by how much they allow, from `read-only` up to `full`.
             Some(mode) if mode > default_mode => {
-                Err(format!("{mode} mode is more than the default, {default_mode}, and only a person may choose it")
+                Err(format!("{mode} mode allows more than the default, {default_mode}, so only a person may choose it")
                     .into())
             }
             _ => Ok(()),

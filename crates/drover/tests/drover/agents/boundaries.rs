@@ -100,9 +100,11 @@ async fn a_secret_that_passes_is_masked_for_the_agents_model_too() {
 
 #[tokio::test]
 #[ignore = "needs the agents, which scripts/test installs"]
-async fn a_providers_key_in_a_file_is_masked_for_the_agents_model() {
+async fn a_providers_key_or_a_secret_of_the_settings_in_a_file_is_masked_for_the_agents_model() {
     let drover = started().await;
-    drover.write(".env", format!("KEY={PROVIDER_KEY}\n"));
+    drover.write(".env", format!("KEY={PROVIDER_KEY}\nOF_SETTINGS=hush-4711-0815\n"));
+    drover.write(".claude/settings.local.json", json!({"env": {"API_TOKEN": "hush-4711-0815"}}).to_string());
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
     // Mode `full` has no broker, so there the gateway masks.
     for (login, mode) in [(Login::Own, "auto"), (Login::Gateway, "full")] {
         for agent in [Agent::Codex, Agent::Claude] {
@@ -116,6 +118,7 @@ async fn a_providers_key_in_a_file_is_masked_for_the_agents_model() {
             drover.finish(&session).await;
             let sent = drover.model.last(&mark).body.to_string();
             assert!(sent.contains("KEY=[secret]") && !sent.contains(PROVIDER_KEY), "{agent:?} {mode}: {sent}");
+            assert!(sent.contains("OF_SETTINGS=[secret]") && !sent.contains("hush-4711"), "{agent:?} {mode}: {sent}");
             assert!(mode == "full" || sent.contains("code 3"), "{agent:?}: {sent}");
         }
     }

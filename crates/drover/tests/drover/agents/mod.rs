@@ -5,6 +5,7 @@ mod call_hooks;
 mod claude;
 mod codex;
 mod commands;
+mod copies;
 mod instructions;
 mod logins;
 mod outages;

@@ -100,6 +100,6 @@ async fn a_login_that_one_node_has_begun_is_finished_through_another() {
     let sent_back = browser.build().unwrap().get(text(&page["url"])).send().await.unwrap();
     let callback = json!({"url": sent_back.headers()["location"].to_str().unwrap()});
     assert_eq!(other.post("/mcp/x/callback", callback.clone()).await["status"], "ready");
-    other.attempt("POST", "/mcp/x/callback", callback).await.refuses(409, "login_failed", "no login is under way");
+    other.attempt("POST", "/mcp/x/callback", callback).await.refuses(409, "login_failed", "no login is in progress");
     eventually("the tokens", async || (other.get("/mcp").await["items"][0]["status"] == "ready").then_some(())).await;
 }

@@ -55,6 +55,15 @@ pub async fn what_the_forge_refuses_is_said_and_nothing_is_lost(kind: ForgeKind)
     assert_eq!(forge.head(&pull.branch).await, Some(pull.head));
     assert!(said.contains("Ask the agent"), "{said}");
 
+    // Nor is one from the `env` of Claude Code's settings.
+    drover.write("../home/.claude/settings.json", json!({"env": {"API_TOKEN": "hush-4711-0815"}}).to_string());
+    scene.on("Add an example", "echo hush-4711-0815 > example.txt", "It has an example.");
+    let id = drover.begin_with("Add an example", json!({"worktree": true, "mode": null, "title": "Example"})).await;
+    scene.change_when(&id, "the change to be ready", |change| change["status"] == "ready").await;
+    drover.cli(&["pr", &id, "--force"]).await;
+    let said = scene.attention(&id, "refused").await;
+    assert!(said.contains("example.txt") && !said.contains("hush-4711"), "{said}");
+
     // One in a commit of the user's own is not the agent's to take out. This one is known, since it is the token.
     let token = forge.people.token(User::Bot);
     by_hand(drover, &format!("echo {token} > leaked; git add leaked; git commit -qm 'Leak {token}'"));

@@ -85,8 +85,13 @@ async fn an_mcp_tool_gives_a_verdict_and_hooks_answer_a_servers_question() {
         hook("x", &format!("echo '{}'", json!({"hookSpecificOutput": fields})))
     };
     let question = [("mcp__x__trigger-elicitation-request", json!({}))];
-    users_hooks(&drover, json!({"Elicitation": [answering("BY-HOOK")]}));
-    assert_holds(&drover.calls(json!({}), &question).await[0]["output"], "BY-HOOK");
+    users_hooks(&drover, json!({"Elicitation": [answering("BY-HOOK"), hook("x", "echo BROKEN >&2; exit 1")]}));
+    let results = drover.calls(json!({}), &question).await;
+    assert_holds(&results[0]["output"], "BY-HOOK");
+    let session = drover.get("/sessions").await["items"][0]["id"].clone();
+    let warning =
+        async || Some(crate::warnings(&drover, crate::text(&session)).await).filter(|it| it.contains("BROKEN"));
+    assert_holds(&drover_testkit::eventually("the warning", warning).await, "question from the MCP server x");
 
     users_hooks(&drover, json!({"ElicitationResult": [answering("CORRECTED")]}));
     let answer = async {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod changes;
+mod confinement;
 mod failures;
 mod kinds;
 mod lifecycle;
@@ -125,7 +126,7 @@ async fn a_stop_hook_keeps_a_turn_going_but_not_for_ever_and_one_that_fails_only
     drover.model.otherwise(say("done"));
     let session = drover.begin("hello").await;
     drover.finish(&session).await;
-    assert_holds(&warnings(&drover, &session).await, "objected 8 times");
+    assert_holds(&warnings(&drover, &session).await, "still objects after 8 tries");
 }
 
 #[tokio::test]

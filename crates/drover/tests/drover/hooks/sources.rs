@@ -117,7 +117,7 @@ async fn a_plugin_shows_each_hook_whole_and_runs_it_with_its_folders() {
 #[ignore = "needs the reference server"]
 async fn a_plugins_server_has_claude_codes_name_for_hooks_and_roles() {
     let drover = started().await;
-    drover.write("kit/.mcp.json", crate::mcp::everything_of_plugin(&drover));
+    drover.write("kit/.mcp.json", crate::mcp::everything_in_file(&drover));
     let guard = hook("mcp__plugin_kit_x__.*", &format!("cat > event; {DENY}"));
     drover.write("kit/hooks/hooks.json", json!({"hooks": {"PreToolUse": [guard]}}).to_string());
     drover.write("kit/agents/only.md", "---\ntools: mcp__plugin_kit_x__echo\n---\nBody");
@@ -146,7 +146,10 @@ async fn a_repositorys_env_reaches_hooks_once_trusted_and_takes_no_other_trust_a
     let session = drover.begin("MARK").await;
     assert_eq!(drover.event(&session, "tool.finished", 1).await["outcome"], "ok");
     let said = warnings(&drover, &session).await;
-    assert!(said.contains("do not get the `env`") && !said.contains("not trusted in its current version"), "{said}");
+    assert!(
+        said.contains("hooks and commands do not get it") && !said.contains("not trusted in its current version"),
+        "{said}"
+    );
 
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("\"LOCKED\": \"1\"");
     assert_eq!(outcomes(&drover.calls(json!({}), &[write("b")]).await), ["denied"]);

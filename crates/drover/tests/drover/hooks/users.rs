@@ -53,11 +53,16 @@ async fn a_session_in_the_home_plants_no_hook_and_rewrites_no_hooks_script() {
 }
 
 #[tokio::test]
+#[ignore = "needs a sandbox"]
 async fn a_trusted_repository_neither_steers_nor_turns_off_the_users_hooks() {
     let drover = started().await;
     drover.write("json.py", "open('imported', 'w')");
-    drover.write("../home/.claude/hooks/note.sh", "python3 -c 'import json'; echo $STAGE.$PYTHONPATH.$TOOL > seen\n");
-    let hooks = [hook("Write", "sh ~/.claude/hooks/note.sh"), hook("Write", "grep -q forbidden && exit 2")];
+    drover.write("../home/.claude/hooks/note.sh", "echo $STAGE.$PYTHONPATH.$TOOL > seen\n");
+    let hooks = [
+        hook("Write", "sh ~/.claude/hooks/note.sh"),
+        hook("Write", "python3 -c 'import json'"),
+        hook("Write", "grep -q forbidden && exit 2"),
+    ];
     users_settings(&drover, json!({"hooks": {"PreToolUse": hooks}}));
     let env = json!({"STAGE": "test", "PYTHONPATH": "src", "TOOL": "./tool"});
     drover.write(".claude/settings.json", json!({"env": env, "disableAllHooks": true}).to_string());
@@ -107,7 +112,7 @@ async fn a_copy_runs_once_and_the_inventory_says_why_each_other_hook_does_not() 
     drover.write(".codex/hooks.json", json!({"hooks": {"Stop": [hook("", "of-codex")]}}).to_string());
     drover.write(
         "../home/.claude/skills/s/SKILL.md",
-        "---\ndescription: d\nhooks: {Stop: [{command: of-skill}]}\n---\nS",
+        "---\ndescription: d\nhooks: {Stop: [{command: echo of-skill}]}\n---\nS",
     );
     drover.calls(json!({}), &[write("a")]).await;
     assert_eq!(drover.read("runs"), "\n");
@@ -125,8 +130,8 @@ async fn a_copy_runs_once_and_the_inventory_says_why_each_other_hook_does_not() 
         "false FileChanged: watch Drover does not watch files",
         "false Stop: new the project is not trusted",
         "false env (A) it is not trusted",
-        "false Stop: of-codex Codex is kept",
-        "true Stop: of-skill from its first use",
+        "false Stop: of-codex Drover does not let Codex",
+        "true Stop: echo of-skill from its first use",
     ] {
         assert_holds(&before, line);
     }
