@@ -13,18 +13,22 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use ratatui::{
     DefaultTerminal, Frame,
-    backend::CrosstermBackend,
+    backend::{Backend, CrosstermBackend},
+    buffer::{Buffer, Cell},
     crossterm::{
-        cursor::Show,
+        cursor::{MoveTo, RestorePosition, SavePosition, Show},
         event::{self, DisableBracketedPaste, DisableFocusChange, EnableBracketedPaste, EnableFocusChange, Event},
         execute,
         style::Print,
-        terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
+        terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
     },
 };
 
 /// The terminal, in raw mode on the alternate screen. Dropping this restores it.
-pub struct Terminal(ManuallyDrop<DefaultTerminal>);
+pub struct Terminal {
+    screen: ManuallyDrop<DefaultTerminal>,
+    last_frame: Buffer,
+}
 
 impl Terminal {
     pub fn take() -> Result<Self> {
@@ -33,14 +37,26 @@ impl Terminal {
             release();
             report_panic(panic);
         }));
-        let terminal = Self(ManuallyDrop::new(DefaultTerminal::new(CrosstermBackend::new(io::stdout()))?));
+        let screen = ManuallyDrop::new(DefaultTerminal::new(CrosstermBackend::new(io::stdout()))?);
+        let terminal = Self { screen, last_frame: Buffer::default() };
         hold()?;
         Ok(terminal)
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> Result<()> {
-        self.0.draw(draw)?;
+        let frame = self.screen.draw(draw)?.buffer.clone();
+        for row in rows_to_redraw(&self.last_frame, &frame) {
+            self.redraw_row(&frame, row)?;
+        }
+        self.last_frame = frame;
         Ok(())
+    }
+
+    fn redraw_row(&mut self, frame: &Buffer, row: u16) -> io::Result<()> {
+        let backend = self.screen.backend_mut();
+        execute!(backend, SavePosition, MoveTo(0, row), Clear(ClearType::CurrentLine))?;
+        backend.draw(Buffer::empty(frame.area).diff(frame).into_iter().filter(|(_, y, _)| *y == row))?;
+        execute!(backend, RestorePosition)
     }
 
     pub fn ring_bell(&mut self) -> Result<()> {
@@ -50,8 +66,8 @@ impl Terminal {
     /// Empties the screen, so that the next frame is drawn whole.
     pub fn clear(&mut self) -> Result<()> {
         // Unlike ratatui's `clear`, this does not wait for the terminal to say where its cursor is.
-        let size = self.0.size()?;
-        Ok(self.0.resize(size.into())?)
+        let size = self.screen.size()?;
+        Ok(self.screen.resize(size.into())?)
     }
 
     /// Suspends the app, as Ctrl-Z does. Returns once the shell has brought it to the foreground again.
@@ -82,6 +98,24 @@ impl Drop for Terminal {
     }
 }
 
+/// The rows that have changed and hold, or held, a grapheme of several `char`s, such as a flag. Terminals disagree on
+/// how wide those are, so writing only the changed cells would leave pieces of them behind.
+fn rows_to_redraw(before: &Buffer, after: &Buffer) -> Vec<u16> {
+    // A new size makes ratatui draw everything anyway.
+    if before.area != after.area || after.area.is_empty() {
+        return Vec::new();
+    }
+    let width = usize::from(after.area.width);
+    let is_compound = |cell: &Cell| cell.symbol().chars().nth(1).is_some();
+    let mut rows = Vec::new();
+    for (row, (old, new)) in (0..).zip(before.content.chunks(width).zip(after.content.chunks(width))) {
+        if old.iter().chain(new).any(is_compound) && old != new {
+            rows.push(row);
+        }
+    }
+    rows
+}
+
 fn hold() -> io::Result<()> {
     enable_raw_mode()?;
     execute!(io::stdout(), EnterAlternateScreen, EnableFocusChange, EnableBracketedPaste)
@@ -110,5 +144,17 @@ pub async fn next_event() -> Result<Event> {
         }
         // No SIGHUP comes if it is not the controlling terminal.
         ensure!(!has_closed(), "the terminal has closed");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_changed_row_with_a_compound_grapheme_is_redrawn_whole() {
+        let before = Buffer::with_lines(["🇳🇴 a", "🇳🇴 a", "日 a", "ab c"]);
+        let after = Buffer::with_lines(["🇳🇴 a", "    ", "日 b", "🇳🇴 c"]);
+        assert_eq!(rows_to_redraw(&before, &after), [1, 3]);
     }
 }
