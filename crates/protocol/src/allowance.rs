@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CallId, SessionId};
+use crate::{Budget, CallId, SessionId};
 
 /// A reading of the counters that `[turn_limits]` and a run's budget bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -32,7 +32,16 @@ pub struct Allowance {
     pub from: TurnCounters,
     /// The budget of that turn's run, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run_budget: Option<crate::RunBudget>,
+    pub run_budget: Option<RunBudget>,
+}
+
+/// A run's budget, as the meter checks it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct RunBudget {
+    pub limit: Budget,
+    /// The counters when the run began.
+    pub from: TurnCounters,
 }
 
 /// A session has reached a limit, and waits for `turn.released`. Both it and the top of its tree log this.

@@ -54,7 +54,7 @@ mod usage;
 mod workflow;
 
 pub use agent::*;
-pub use allowance::{Allowance, TurnCounters, TurnHeld, TurnReleased};
+pub use allowance::{Allowance, RunBudget, TurnCounters, TurnHeld, TurnReleased};
 pub use catalog::{Catalog, ModelInfo, ModelsUpdate, ModelsUpdated, Price};
 pub use change_events::*;
 pub use changes::*;
@@ -93,7 +93,7 @@ pub use policy::{
 pub use policy_events::{ChangedCall, PolicyDecided};
 pub use providers::{ModelPrice, ProviderInfo, ProviderPatch, ProviderRemoval, ProviderTest};
 pub use reply::{Page, Problem};
-pub use run_limits::{Denial, RunBudget, RunLimits, RunUsage};
+pub use run_limits::{Denial, RunLimits, RunUsage};
 pub use schedule::*;
 pub use schedule_events::*;
 pub use server::{

@@ -40,15 +40,6 @@ pub struct RunUsage {
     pub from: Option<TurnCounters>,
 }
 
-/// A run's budget, as the meter checks it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct RunBudget {
-    pub limit: Budget,
-    /// The counters when the run began.
-    pub from: TurnCounters,
-}
-
 /// Something that was denied in a run with limits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

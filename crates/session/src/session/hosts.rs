@@ -11,7 +11,7 @@ use drover_protocol::{
     Decision, HostReached, InteractionId, InteractionOpened, InteractionResolved, NoteAdded, Request, Resolution, Scope,
 };
 
-use super::{DecideResult, Decider, FoldResult, State, interactions::Answerer, require, run_limits::DENIED_UNASKED};
+use super::{DecideResult, Decider, FoldResult, State, interactions::Answerer, require, run_progress::DENIED_UNASKED};
 use crate::HostApproval;
 
 /// How many reached hosts a session lists.

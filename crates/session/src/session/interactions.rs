@@ -12,7 +12,7 @@ use drover_protocol::{
 };
 use serde_json::Value;
 
-use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State, run_limits::DENIED_UNASKED};
+use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State, run_progress::DENIED_UNASKED};
 use crate::{Refusal, ToolResult};
 
 const NOT_OPEN: &str = "no open interaction has that id";

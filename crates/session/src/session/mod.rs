@@ -29,6 +29,7 @@ mod outages;
 mod overview;
 mod pre_review;
 mod run_limits;
+mod run_progress;
 mod settings;
 mod signals;
 mod skills;

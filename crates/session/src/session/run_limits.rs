@@ -6,48 +6,15 @@
 //! an agent under its own login passes no meter.
 
 use drover_protocol::{
-    Budget, ChildAnswered, Decision, Denial, InteractionKind, InteractionOpened, PolicyDecided, Resolution, RunBudget,
-    RunLimits, RunUsage, TurnCounters, TurnHeld, Verdict,
+    Budget, Decision, Denial, InteractionKind, InteractionOpened, PolicyDecided, Resolution, RunBudget, RunLimits,
+    RunUsage, TurnCounters, TurnHeld, Verdict,
 };
 
 use super::{DecideResult, Decider, State, interactions::Answerer, turn::Turn};
 
-/// How many different denials a turn lists.
-const MAX_DENIALS: usize = 100;
 const MAX_DENIAL_CHARS: usize = 300;
 /// The reason that is stored with each answer that the run gives by itself.
 const NOBODY_TO_ASK: &str = "nobody can be asked in this run";
-/// What the model is told then.
-pub(super) const DENIED_UNASKED: &str = "This needs a person's answer, and nobody can be asked in this run, so it \
-    was denied. Do not try to get around it. Go on without it, and say in your answer what you could not do.";
-
-/// How one turn stands against its run's limits. It stays empty in a run without limits.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct RunProgress {
-    /// The steps of this turn, and of the children that have answered.
-    pub steps: u32,
-    pub denied: Vec<Denial>,
-    /// Which limit has been reached, in words.
-    pub reached_limit: Option<String>,
-}
-
-impl RunProgress {
-    fn add_denial(&mut self, denial: Denial) {
-        if self.denied.len() < MAX_DENIALS && !self.denied.contains(&denial) {
-            self.denied.push(denial);
-        }
-    }
-
-    pub fn add_answer(&mut self, answer: &ChildAnswered) {
-        self.steps = self.steps.saturating_add(answer.steps);
-        for denial in &answer.denied {
-            self.add_denial(denial.clone());
-        }
-        if self.reached_limit.is_none() {
-            self.reached_limit.clone_from(&answer.reached_limit);
-        }
-    }
-}
 
 impl Turn {
     pub fn count_step(&mut self) {

@@ -15,7 +15,7 @@ use drover_protocol::{
 
 use super::{
     Call, DecideResult, Decider, FoldResult, NO_PARTIAL_TEXT, NO_TURN, State, checks::Checks, expansions::Expansions,
-    external::ExternalTurn, limits::Limits, native::NativeTurn, require, run_limits::RunProgress,
+    external::ExternalTurn, limits::Limits, native::NativeTurn, require, run_progress::RunProgress,
     skills::SkillRequests,
 };
 use crate::{Preparation, text::first_line};
