@@ -403,7 +403,7 @@ async fn a_copied_file_is_never_committed_by_drover_and_the_agents_commit_of_it_
     }
     let forced = Merge { is_forced: true, ..Merge::default() };
     let refusal = bench.executor.merge_worktree(&tree.request, forced).await.unwrap_err().to_string();
-    assert!(refusal.contains("has committed .env"), "{refusal}");
+    assert!(refusal.contains("the agent committed .env"), "{refusal}");
     tree.run("git reset -q --soft main");
     assert!(tree.land(None).await);
     assert_eq!(by_hand(&bench.work, "git log --format= --name-only -- .env b"), "b");

@@ -80,7 +80,7 @@ async fn an_agent_that_keeps_dying_fails_its_turn_with_its_last_words() {
         .cli(&["run", "--agent", "toy", "hi"])
         .await
         .exits(1)
-        .says("has died 4 times")
+        .says("stopped unexpectedly 4 times")
         .says("code 7")
         .says("OUT-OF-MEMORY");
     drover.write("toy", "echo NO-LOGIN >&2");

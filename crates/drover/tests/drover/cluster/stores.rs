@@ -30,7 +30,7 @@ async fn a_store_moves_to_postgres_with_its_open_turn_and_back_through_a_backup(
     drover.cli(&["store", "backup", "copy.db"]).await.exits(0);
     drover.cli(&["store", "backup", "copy.db"]).await.exits(2).says("exists");
     database.sql("DELETE FROM events WHERE seq = 3").await;
-    drover.cli(&["store", "check"]).await.exits(1).prints("nothing between 2 and 4");
+    drover.cli(&["store", "check"]).await.exits(1).prints("missing between 2 and 4");
     drover.terminate().await;
 
     let mut restored = installed().await;

@@ -101,7 +101,7 @@ fn a_variable_that_cannot_be_honoured_makes_the_provider_unusable() {
         "[providers.own]\napi = 'chat'\nbase_url = 'https://api.openai.com/v1'\napi_key_env = 'OPENAI_API_KEY'";
     for (settings, variables, expected) in [
         ("", [key, ("OPENAI_BASE_URL", "gateway.example/v1")], "OPENAI_BASE_URL is not valid"),
-        ("", [key, ("OPENAI_CUSTOM_HEADERS", "no name: x")], "OPENAI_CUSTOM_HEADERS holds"),
+        ("", [key, ("OPENAI_CUSTOM_HEADERS", "no name: x")], "OPENAI_CUSTOM_HEADERS contains"),
         (public, [key, address], "belongs to the address in OPENAI_BASE_URL"),
         ("", [("GOOGLE_API_KEY", "k"), ("GOOGLE_GENAI_USE_VERTEXAI", "True")], "asks for Vertex AI"),
     ] {
