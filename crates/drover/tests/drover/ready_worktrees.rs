@@ -37,7 +37,7 @@ async fn a_worktree_has_the_included_files_and_submodules_and_says_what_it_lacks
     );
     let notes = warnings(&drover, id).await;
     for words in
-        ["not copied to the worktree: untracked\n", "out of the worktree): link\n", "reading them): private.key\n"]
+        ["not copied to the worktree: untracked\n", "out of the worktree): link\n", "read them): private.key\n"]
     {
         assert!(notes.contains(words), "{notes}");
     }
