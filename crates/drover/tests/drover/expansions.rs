@@ -225,7 +225,7 @@ async fn the_inventory_says_what_is_not_in_use_and_why() {
         ("/empty", false, "no text"),
         ("/prompts:old", false, "replaced its prompts"),
         ("wide", true, "`permissionMode: bypassPermissions` is ignored"),
-        ("wide", true, "WebSearch grants nothing"),
+        ("wide", true, "WebSearch is ignored"),
         ("bad", false, "bad.yaml"),
     ] {
         let item: &Value = items.iter().find(|item| item["name"] == name).unwrap_or_else(|| panic!("{name}: {found}"));

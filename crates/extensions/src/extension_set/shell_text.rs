@@ -57,6 +57,7 @@ impl Reader<'_> {
             if !is_separator(letter) && letter != '#' && Some(letter) != end {
                 let word = self.read_word(end, depth);
                 let is_descriptor = word.parse::<u8>().is_ok() && matches!(self.letters.peek(), Some('<' | '>'));
+                let only_joins_lines = letter == '\\' && word.is_empty();
                 if words.is_empty() && KEYWORDS.contains(&word.as_str()) {
                     self.has_test |= word != "{";
                     is_pattern &= word != "esac";
@@ -64,7 +65,7 @@ impl Reader<'_> {
                     self.has_test = true;
                     is_pattern = true;
                     words.clear();
-                } else if !is_descriptor && !is_pattern && (!word.is_empty() || !words.is_empty()) {
+                } else if !is_descriptor && !is_pattern && !only_joins_lines {
                     words.push(word);
                 }
                 continue;

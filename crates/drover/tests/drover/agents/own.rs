@@ -164,7 +164,7 @@ async fn a_callers_tool_is_checked_and_takes_one_result() {
     drover
         .attempt("POST", "/sessions", json!({"cwd": drover.work, "tools": tools("shell")}))
         .await
-        .refuses(422, "bad_tool", "taken");
+        .refuses(422, "bad_tool", "already in use");
     drover
         .model
         .on("MARK", [call("stock", json!({})), call("stock", json!({"item": 1})), call("stock", json!({"item": 2}))]);

@@ -19,7 +19,7 @@ async fn skills_and_commands_are_bounded() {
     assert_eq!((found["items"].as_array().unwrap().len(), text(&found["items"][0]["description"]).len()), (1, 1536));
     assert_holds(&found["warnings"], "heavy");
     let read = drover.calls(json!({}), &[("skill", json!({"name": "wordy", "path": "large"}))]).await;
-    assert_holds(&read[0]["output"], "more than 4194304 bytes");
+    assert_holds(&read[0]["output"], "larger than 4194304 bytes");
 
     drover.write("../home/.drover/commands/long.md", over(256 * KIB));
     let messages = format!("/sessions/{}/messages", drover.session(json!({})).await);
