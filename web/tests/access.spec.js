@@ -101,10 +101,23 @@ test("a viewer sees what waits, and has no controls", async ({ page, server, mod
   await expect(page.getByRole("main").getByRole("button")).toHaveCount(0);
 });
 
-test("a code that no longer works is taken off the screen", async ({ page, server, open }) => {
+test("an owner ends the wait after wrong codes, and a cancelled code leaves the screen", async ({
+  page,
+  server,
+  open,
+}) => {
   const { code } = await server.api("POST", "/pairing-codes", {});
   const { device } = await server.api("POST", "/pair", { code, name: "Lost" });
   await open("/settings/devices");
+  for (let tries = 0; tries < 6; tries++) {
+    const body = JSON.stringify({ code: "wrong", name: "Guesser" });
+    const headers = { "Content-Type": "application/json" };
+    expect((await fetch(`${server.url}/api/v1/pair`, { method: "POST", headers, body })).status).toBe(
+      tries < 5 ? 401 : 429,
+    );
+  }
+  await button(page, "End the wait").click();
+  await expect(page.getByText("can be tried again")).toBeVisible();
   await button(page, "Pair a device").click();
   await button(page, "Show a code").click();
   await expect(field(page, "Pairing code")).toBeVisible();

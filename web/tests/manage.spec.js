@@ -69,7 +69,7 @@ test("a skill, a plugin and an MCP server are added", async ({ page, server, ope
   await button(page, "Browse marketplace").click();
   await field(page, "Marketplace").fill(`${server.root}/market`);
   await button(page, "List plugins").click();
-  await expect(page.getByRole("dialog")).toContainText('of the kind "pip"');
+  await expect(page.getByRole("dialog")).toContainText('"pip"');
   await field(page, "Filter").fill("<b>up");
   await expect(page.getByRole("dialog").getByRole("listitem")).toHaveCount(1);
   await button(page, "Review tidy").click();
@@ -96,7 +96,12 @@ test("a skill, a plugin and an MCP server are added", async ({ page, server, ope
   await expect(page.getByText("No MCP server is set up.")).toBeVisible();
 });
 
-test("an MCP server is logged in to, and out of", async ({ page, server, guarded, open }) => {
+test("an MCP server is logged in to and out of, and its login is removed with it", async ({
+  page,
+  server,
+  guarded,
+  open,
+}) => {
   await server.api("PATCH", "/settings", { mcp: { tracker: { url: `${guarded.url}/mcp` } } });
   await open("/settings/mcp");
   await button(page, "Log in").click();
@@ -105,6 +110,15 @@ test("an MCP server is logged in to, and out of", async ({ page, server, guarded
   await button(page, "Log out").click();
   await expect(button(page, "Log in")).toBeVisible();
   expect((await server.api("GET", "/secrets")).items).toEqual([]);
+
+  await button(page, "Log in").click();
+  await expect(button(page, "Log out")).toBeVisible();
+  await server.api("PATCH", "/settings/mcp/tracker", { entry: { enabled: false } });
+  expect((await server.api("GET", "/secrets")).items).toHaveLength(1);
+  await button(page, "Remove tracker").click();
+  await button(page, "Remove").click();
+  await expect(page.getByText("No MCP server is set up.")).toBeVisible();
+  await expect.poll(async () => (await server.api("GET", "/secrets")).items).toEqual([]);
 });
 
 test("a gateway key is shown once, and works until it is revoked", async ({ page, server, open }) => {

@@ -162,7 +162,7 @@ fn is_named(settings: &Settings, secret: &str) -> bool {
 }
 
 /// The nearest text that a secret's name may begin with.
-fn stem(wanted: &str) -> String {
+pub(crate) fn stem(wanted: &str) -> String {
     let allowed = |letter: char| if letter.is_ascii_alphanumeric() || "-._".contains(letter) { letter } else { '_' };
     wanted.chars().map(allowed).take(MAX_STEM_CHARACTERS).collect()
 }

@@ -8,6 +8,7 @@ mod extension_set;
 mod instructions;
 mod inventory;
 mod launcher;
+mod logins;
 mod manage;
 mod markdown;
 mod plugins;
@@ -32,6 +33,7 @@ pub use extension_set::{
     snapshot_workflow,
 };
 pub use instructions::InstructionReader;
+pub use logins::delete_unused_logins;
 pub use plugins::Plugins;
 
 /// Looks up a session's settings, for the requests that name a session.

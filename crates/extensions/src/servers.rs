@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use crate::{
     launcher::{DeclaredServer, Launcher, Origin},
+    logins,
     plugins::Plugins,
     server_launch::{Launch, SETTINGS},
 };
@@ -190,10 +191,9 @@ struct StoredTokens {
 }
 
 impl StoredTokens {
-    /// The secret's name includes a hash of the URL, so that another server of the same name never gets the tokens.
     fn new(spec: &ServerSpec, secrets: Arc<Secrets>) -> Self {
         let url = if let Transport::Http { url, .. } = &spec.transport { url.as_str() } else { "" };
-        Self { secrets, name: format!("mcp.{}.{}", spec.name, &drover_exec::digest(url.as_bytes())[..11]) }
+        Self { secrets, name: logins::secret_name(&spec.name, url) }
     }
 }
 

@@ -42,7 +42,7 @@ use drover_effects::{ForgeAccess, Services, replay::SessionFinder};
 pub use drover_environments::{Environments, Forwards, Processes};
 use drover_environments::{Keyring, Workspaces};
 use drover_exec::{Executor, Local, Reserve};
-pub use drover_extensions::{Extensions, Plugins};
+pub use drover_extensions::{Extensions, Plugins, delete_unused_logins};
 use drover_models::Router;
 use drover_protocol::Variables;
 pub use drover_requests::{Error, Result, Seed, limits::page_length};

@@ -58,7 +58,7 @@ export function Keys() {
 }
 
 function LimitFields({ bind }: Pick<ReturnType<typeof useEdits<Limits>>, "bind">) {
-  const budget = { type: "number", min: 0, placeholder: "No limit", hint: "In total, not per day." };
+  const budget = { type: "number", min: 0, placeholder: "The default", hint: "In total, not per day." };
   return (
     <>
       <Field

@@ -1,6 +1,6 @@
 import { remove } from "../api/client";
 import { useList, usePolling } from "../api/query";
-import { entryPath, useEntries, type ListedEntry } from "../api/settings";
+import { useEntries, type ListedEntry } from "../api/settings";
 import type { Schemas } from "../api/types";
 import { plural } from "../format";
 import { Action } from "../ui/Action";
@@ -69,23 +69,18 @@ function summary({ server, listed }: Item) {
 function ServerRow(item: Item) {
   const { name, server, listed } = item;
   const path = mcpPath(server?.name ?? name);
-  const logOut = () => remove(`${path}/login`);
-  async function removeWithLogin() {
-    if (server?.logged_in) await logOut();
-    await remove(entryPath("mcp", name));
-  }
   return (
     <Row title={name} detail={summary(item)} error={listed?.error ?? (server?.needs_login ? null : server?.error)}>
       <Status status={statusOf(item)} />
       {server?.needs_login && <Action run={() => beginLogin(path)}>Log in</Action>}
       {server?.logged_in && (
-        <Action class="quiet" run={logOut}>
+        <Action class="quiet" run={() => remove(`${path}/login`)}>
           Log out
         </Action>
       )}
       {server && <LogsButton path={path} />}
       {listed && (
-        <EntryActions kind={MCP_SERVER} listed={listed} effect="Agents lose its tools." onRemove={removeWithLogin} />
+        <EntryActions kind={MCP_SERVER} listed={listed} effect="Agents lose its tools, and its login is deleted." />
       )}
     </Row>
   );

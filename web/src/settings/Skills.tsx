@@ -13,7 +13,7 @@ const pathOf = (name: string) => `/skills/${encodeURIComponent(name)}`;
 const getText = async (path: string, signal?: AbortSignal) => (await request(path, { signal })).text();
 
 export function Skills() {
-  const skills = useQuery<Schemas["SkillList"]>("/skills");
+  const skills = useQuery<Schemas["SkillList"]>("/skills", ["settings"]);
   const install = ({ replace, ...source }: Values) => post("/skills", { ...source, replace: replace !== undefined });
   const add = (
     <DialogButton label="Add skills">

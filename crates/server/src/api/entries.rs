@@ -94,10 +94,13 @@ async fn update_entry(
     body: Result<Json<EntryPatch>>,
 ) -> Result<impl IntoResponse> {
     let Json(patch) = body.map_err(|problem| problem.without_values(r#"{"entry": {…}, "secrets": {"NAME": "…"}}"#))?;
-    Ok((NO_STORE, Json(drover_runtime::update_entry(api.config, api.secrets, section, name, patch).await?)))
+    let before = api.config.current_after_save().await;
+    let updated = drover_runtime::update_entry(api.config, api.secrets.clone(), section, name, patch).await?;
+    drover_runtime::delete_unused_logins(&api.secrets, &before).await?;
+    Ok((NO_STORE, Json(updated)))
 }
 
-/// Remove an entry, with the secrets that were stored for it alone.
+/// Remove an entry, with the secrets that were stored for it alone, and an MCP server's login.
 #[utoipa::path(
     delete, path = "/settings/{section}/{name}", tag = "server", params(("section" = String, Path), ("name" = String, Path)),
     responses((status = 204)),
@@ -106,7 +109,9 @@ async fn remove_entry(
     State(api): State<EntryApi>,
     Path((section, name)): Path<(String, String)>,
 ) -> Result<StatusCode> {
-    drover_runtime::remove_entry(api.config, api.secrets, section.clone(), name.clone()).await?;
+    let before = api.config.current_after_save().await;
+    drover_runtime::remove_entry(api.config, api.secrets.clone(), section.clone(), name.clone()).await?;
+    drover_runtime::delete_unused_logins(&api.secrets, &before).await?;
     api.channels.forget_undeclared(&section, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

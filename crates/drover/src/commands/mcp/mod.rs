@@ -129,7 +129,7 @@ impl Mcp {
                         .is_some_and(|text| text.contains(".mcp.json <==") || text.contains("==> the MCP server "))
                 {
                     screen::note(
-                        "this project's own MCP servers are not used until you trust its current files; run `drover policy trust`",
+                        "this project is not trusted, or has changed since, so its own MCP servers may be missing; run `drover policy trust`",
                     );
                 }
                 let headers = ["name", "source", "status", "tools", "problem"];
@@ -163,7 +163,6 @@ impl Mcp {
                         "config.toml has no MCP server {name}; `drover mcp` shows where each server comes from"
                     )));
                 }
-                client.mcp_logout(&name, &Default::default()).await.ok();
                 entries::remove(&client, SECTION, &name).await
             }
             Action::Import { files } => import::run(&client, files).await,
