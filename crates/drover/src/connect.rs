@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use drover_client::{
     Client, Home,
-    protocol::{LOCAL, NATIVE, ProviderStatus, ServerStatus, VERSION},
+    protocol::{LOCAL, NATIVE, NewSession, Project, ProjectQuery, ProviderStatus, ServerStatus, VERSION},
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -176,6 +176,27 @@ pub async fn check_session_address(client: &Client, agent: Option<&str>, model: 
         Some(model) => check_address(client, &status, model).await,
         None => Ok(()),
     }
+}
+
+/// The same for a session that is about to be created.
+pub async fn check_new_session_address(client: &Client, new: &NewSession) -> Result<()> {
+    check_session_address(client, new.agent.as_deref(), new_session_model(client, new).await.as_deref()).await
+}
+
+/// The model that a new session names, or that its trusted project names for it. `None` leaves it to a default.
+pub async fn new_session_model(client: &Client, new: &NewSession) -> Option<String> {
+    if new.model.is_some() {
+        return new.model.clone();
+    }
+    let model = project_of(client, new).await?.model?;
+    let agent = new.agent.clone().or(client.status().await.ok()?.agent);
+    // An external agent never takes a project's model.
+    agent.is_none_or(|agent| agent.trim() == NATIVE).then_some(model)
+}
+
+/// The project of a new session's folder. If it cannot be read, creating the session reports why.
+pub async fn project_of(client: &Client, new: &NewSession) -> Option<Project> {
+    client.project(&ProjectQuery { cwd: new.cwd.clone(), environment: new.environment.clone() }).await.ok()
 }
 
 /// An error text, if the server uses the provider's public address though a `variable` of this process gives another.

@@ -162,6 +162,12 @@ pub struct Project {
     /// What to add to the policy in order to trust that text.
     pub trust: Option<Trust>,
     pub trusted: bool,
+    /// The mode of a new session there that names none: the project's if it is trusted, and otherwise the server's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// The model that its trusted settings name. Drover's own agent uses it instead of the server's default model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     /// Why its settings cannot be read.
     pub error: Option<String>,
     /// The rules that hold there besides the policy's: those of Claude Code's settings. Of the repository's, those that

@@ -123,11 +123,14 @@ impl Policies {
         let policy = self.get().await?;
         let workspace = self.workspaces.for_folder(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
         let info = workspace.probe(&policy, snapshot.settings.mode).await?;
+        let trusted_settings = info.project.as_ref().map(|trusted| &trusted.settings);
         let mut project = Project {
             id: info.access.project.clone(),
             settings: None,
             trust: None,
             trusted: false,
+            mode: Some(trusted_settings.and_then(|settings| settings.mode).unwrap_or(snapshot.settings.mode)),
+            model: trusted_settings.and_then(|settings| settings.model.as_ref()).map(|model| model.to_string()),
             error: None,
             rules: info.access.policy_context.rules.iter().filter(|rule| rule.source.is_some()).cloned().collect(),
             warnings: info.warnings.clone(),

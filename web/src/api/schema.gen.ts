@@ -1686,6 +1686,8 @@ export interface components {
         Project: {
             error?: string | null;
             id: string;
+            mode?: components["schemas"]["Mode"] | null;
+            model?: string | null;
             rules?: components["schemas"]["Rule"][];
             settings?: string | null;
             trust?: components["schemas"]["Trust"] | null;

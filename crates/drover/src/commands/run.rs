@@ -276,9 +276,13 @@ impl Run {
 
     /// Refuses a turn that is sure to fail because a setting is missing or wrong, and warns of any other problems.
     async fn check_model(&self, client: &Client, earlier: Option<&Session>, message: &NewMessage) -> Result<()> {
+        let model = match earlier {
+            Some(session) => self.model.clone().or(session.model.clone()),
+            None => connect::new_session_model(client, &self.new_session(client)?).await,
+        };
         let wanted = Wanted {
             agent: earlier.map(|session| &session.agent).or(self.agent.as_ref()).map(String::as_str),
-            model: self.model.as_deref().or_else(|| earlier?.model.as_deref()),
+            model: model.as_deref(),
         };
         let may_ask = !self.watch.json && !self.limits.deny_asks;
         let status = first_run::require_model(client, wanted, may_ask).await?;

@@ -123,7 +123,7 @@ impl Workflows {
             Self::Run { name, inputs: pairs, session_flags, flags } => {
                 let client = client().await?;
                 let session = session_flags.session(&client)?.with_topic(&name);
-                connect::check_session_address(&client, session.agent.as_deref(), session.model.as_deref()).await?;
+                connect::check_new_session_address(&client, &session).await?;
                 let new = NewWorkflowRun { inputs: parse_inputs(&pairs)?, ..NewWorkflowRun::new(name, session) };
                 let run = client.start_workflow_run(&new).await?;
                 if let Err(error) = warn_if_budget_misses_models(&client, &new, &run).await {
@@ -180,7 +180,7 @@ async fn warn_if_budget_misses_models(client: &Client, new: &NewWorkflowRun, run
     if definition["budget"]["usd"].is_null() {
         return Ok(());
     }
-    let default = new.session.model.clone().or(client.status().await?.model);
+    let default = connect::new_session_model(client, &new.session).await.or(client.status().await?.model);
     let steps = definition["steps"].as_array().into_iter().flatten().filter(|step| step["prompt"].is_string());
     let models: Vec<_> = steps.filter_map(|step| step["model"].as_str().or(default.as_deref())).collect();
     warn_of_unpriced_models(client, &models).await;

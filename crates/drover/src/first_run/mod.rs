@@ -73,10 +73,11 @@ pub async fn require_model(client: &Client, wanted: Wanted<'_>, may_ask: bool) -
 /// The same before a chat, which may also open with no model: to read earlier sessions, for instance. `new` gets the
 /// default agent, so that the chat can show it.
 pub async fn before_chat(client: &Client, new: &mut NewSession, opened: Option<&Session>) -> Result<()> {
-    let wanted = match opened {
-        Some(session) => Wanted { agent: Some(&session.agent), model: session.model.as_deref() },
-        None => Wanted { agent: new.agent.as_deref(), model: new.model.as_deref() },
+    let (agent, model) = match opened {
+        Some(session) => (Some(session.agent.as_str()), session.model.clone()),
+        None => (new.agent.as_deref(), connect::new_session_model(client, new).await),
     };
+    let wanted = Wanted { agent, model: model.as_deref() };
     let (status, _) = offer_model(client, wanted, true).await?;
     new.agent = new.agent.take().or(status.agent);
     Ok(())

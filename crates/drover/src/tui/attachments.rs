@@ -35,6 +35,10 @@ impl Attachments {
         self.shell_outputs.splice(..0, unsent.shell_outputs);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.shell_outputs.is_empty()
+    }
+
     /// As in `with [image] [command output]`, or empty if there are none.
     pub fn label(&self) -> String {
         let marks = " [image]".repeat(self.images.len()) + &" [command output]".repeat(self.shell_outputs.len());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use drover_client::protocol::{
-    Interaction, InteractionId, LeaveReason, Mode, ModelInfo, NATIVE, NewSession, Session, SessionPatch,
+    Interaction, InteractionId, LeaveReason, Mode, ModelInfo, NATIVE, NewSession, Project, Session, SessionPatch,
     Status as Activity,
 };
 use tokio::{task::JoinSet, time::Instant};
@@ -22,13 +22,14 @@ use super::{
     text::Lines,
     transcript::Transcript,
 };
+use crate::screen::short_id;
 
 #[derive(Default)]
 pub struct Chat {
     /// The settings of the session that the first message will make, unless one has been opened.
     pub new_session: NewSession,
-    /// The mode that the server gives that session if it names none.
-    pub default_mode: Option<Mode>,
+    /// That session's project, which has the mode and the model that it gets if it names none.
+    pub project: Option<Project>,
     pub session: Option<Session>,
     /// How many of its turns had ended when it was opened. Their events are only replayed, and ring no bell.
     pub replayed_turns: u32,
@@ -126,13 +127,14 @@ pub struct Screen {
 #[derive(Clone, Copy, PartialEq)]
 pub enum SecondPress {
     EscClears,
+    EscRemovesAttachments,
     CtrlCLeaves,
 }
 
 impl Chat {
     /// Switches to a session, or with `None` to a new one that the first message will make.
     pub fn open(&mut self, session: Option<Session>) {
-        self.transcript = Transcript::default();
+        let was_busy = std::mem::take(&mut self.transcript).is_busy();
         self.transcript.greet(session.as_ref().map_or(&self.new_session.cwd, |session| &session.cwd));
         self.children = Children::default();
         self.attachments = Attachments::default();
@@ -141,6 +143,10 @@ impl Chat {
         self.screen.scroll = 0;
         let reason = if session.is_some() { LeaveReason::Resume } else { LeaveReason::Clear };
         if let Some(former) = self.session.take() {
+            if was_busy {
+                let id = short_id(former.id.as_str());
+                self.transcript.note(&format!("the session {id} is still working; to return to it, type /resume {id}"));
+            }
             self.queue.push_front(Queued::Job(Job::Leave(former.id, reason)));
         }
         self.follow(session);
@@ -153,8 +159,8 @@ impl Chat {
         self.session = session;
         self.must_follow = true;
         self.must_poll = true;
-        if self.session.is_none() && self.new_session.mode.is_none() {
-            self.look_up(Job::FindDefaultMode);
+        if self.session.is_none() {
+            self.look_up(Job::ReadProject);
         }
         self.refresh_completions();
     }
@@ -218,7 +224,8 @@ impl Chat {
 
     pub fn mode(&self) -> Option<Mode> {
         let chosen = self.mode_switch.as_ref().map(|switch| switch.mode);
-        chosen.or(self.session.as_ref().map(|session| session.mode)).or(self.new_session.mode).or(self.default_mode)
+        let named = chosen.or(self.session.as_ref().map(|session| session.mode)).or(self.new_session.mode);
+        named.or_else(|| self.project.as_ref()?.mode)
     }
 
     pub fn external_agent(&self) -> Option<&str> {
@@ -229,7 +236,12 @@ impl Chat {
     pub fn model(&self) -> Option<&str> {
         let named = self.session.as_ref().map_or(&self.new_session.model, |session| &session.model).as_deref();
         // An external agent takes no default.
-        if self.external_agent().is_some() { named } else { named.or(self.status.model.as_deref()) }
+        if named.is_some() || self.external_agent().is_some() {
+            return named;
+        }
+        // A session got its project's model when it was created.
+        let of_project = if self.session.is_none() { self.project.as_ref()?.model.as_deref() } else { None };
+        of_project.or(self.status.model.as_deref())
     }
 
     pub fn effort(&self) -> Option<String> {

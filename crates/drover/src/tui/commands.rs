@@ -56,7 +56,7 @@ pub static BUILTINS: [Builtin; 21] = [
     unless_taken("/cost", Command::Cost, "Show the cost, the tokens and the context used"),
     reserved("/inbox", Command::Inbox, "List the requests and changes that wait for you"),
     reserved("/rewind", Command::Rewind, "Undo the last turn: [TURN or undo] [--force] [--partial]"),
-    reserved("/compact", Command::Compact, "Summarise the conversation to make room: [FOCUS]"),
+    reserved("/compact", Command::Compact, "Summarise the conversation to free context: [FOCUS]"),
     unless_taken("/init", Command::Init, "Have the agent write an AGENTS.md for this project"),
     reserved("/effort", Command::Effort, "Choose how much the model reasons"),
     reserved("/merge", Command::Merge, "Merge the worktree into its base branch: [--force]"),
@@ -66,7 +66,7 @@ pub static BUILTINS: [Builtin; 21] = [
     reserved("/new", Command::New, "The same as /clear"),
     reserved("/sessions", Command::Sessions, "The same as /resume"),
     unless_taken("/usage", Command::Cost, "The same as /cost"),
-    reserved("/quit", Command::Quit, "Leave the app; the work goes on"),
+    reserved("/quit", Command::Quit, "Leave the app; the work continues"),
     reserved("/exit", Command::Quit, "The same as /quit"),
 ];
 

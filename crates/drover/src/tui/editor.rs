@@ -264,6 +264,7 @@ mod tests {
                 letter => KeyCode::Char(letter.parse().unwrap()),
             };
             editor.press(KeyEvent::new(code, modifiers));
+            assert!(editor.rows(1).cursor_row < editor.rows(1).rows.len());
         }
         format!("{}|{}", editor.before_cursor(), &editor.text[editor.cursor..])
     }
@@ -306,6 +307,23 @@ mod tests {
         let rows = ["one ", "two", "", "日本語", "です"].map(str::to_owned).to_vec();
         assert_eq!(editor.rows(6), Rows { rows, cursor_row: 4, cursor_column: 4 });
         assert_eq!(editor.rows(0).rows.len(), 13);
+    }
+
+    #[test]
+    fn no_keys_split_a_grapheme_of_any_text() {
+        let pieces = ["a", " ", "\r\n", "\t", "\u{301}", "\u{200d}", "\u{600}", "🇳", "👩", "日", "\x1b"];
+        let keys = "Up C-d Left C-w Down C-y M-b C-k Right Backspace C-7 M-d Up C-u C-y C-e";
+        for first in pieces {
+            for second in pieces {
+                let text = [first, second, second, first, "🇴", second].concat().repeat(2);
+                for (end, _) in keys.match_indices(' ') {
+                    let shown = after(&text, &keys[..end]);
+                    let whole = shown.replace('|', "");
+                    let mut starts = whole.grapheme_indices(true).map(|(offset, _)| offset).chain([whole.len()]);
+                    assert!(starts.any(|start| Some(start) == shown.find('|')), "{shown:?}");
+                }
+            }
+        }
     }
 
     #[test]

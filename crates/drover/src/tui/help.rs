@@ -23,7 +23,7 @@ const KEYS: [(&str, &str); 18] = [
     ("Ctrl-W U K", "cut; Ctrl-Y pastes"),
     ("Ctrl-Z", "suspend the app"),
     ("Ctrl-C", "clear the text, or leave"),
-    ("Ctrl-D", "leave; the work goes on"),
+    ("Ctrl-D", "leave; work continues"),
 ];
 const NAME_WIDTH: usize = 11;
 const MEANING_WIDTH: usize = 25;

@@ -30,13 +30,14 @@ impl Input {
     }
 
     pub fn take(&mut self) -> String {
-        self.recalled = None;
-        self.editor.take()
+        self.edit().take()
     }
 
-    /// The editor, for a change that makes a recalled message the draft.
+    /// The editor, for a change that makes a recalled message the draft. The former draft goes into the history.
     pub fn edit(&mut self) -> &mut Editor {
-        self.recalled = None;
+        if let Some(recalled) = self.recalled.take() {
+            self.add_to_history(&recalled.draft);
+        }
         &mut self.editor
     }
 

@@ -8,9 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use drover_client::{
     Client,
     protocol::{
-        Catalog, Compaction, DiffQuery, Image, InteractionId, LeaveReason, Merge, Mode, NATIVE, NewMessage,
-        NewPullRequest, NewSession, PlaceQuery, PolicyCheck, Resolution, Rewind, Session, SessionId, SessionPatch,
-        SessionQuery,
+        Catalog, Compaction, DiffQuery, Image, InteractionId, LeaveReason, Merge, NATIVE, NewMessage, NewPullRequest,
+        NewSession, PlaceQuery, Project, Resolution, Rewind, Session, SessionId, SessionPatch, SessionQuery,
     },
 };
 
@@ -49,7 +48,8 @@ pub enum Job {
     Open(SessionId),
     /// Ends a session for its hooks, since another has taken its place.
     Leave(SessionId, LeaveReason),
-    FindDefaultMode,
+    /// Asks for the mode and the model that a new session would get.
+    ReadProject,
     ListCommands,
     ListFiles,
     ListModels,
@@ -84,7 +84,7 @@ pub enum JobOutcome {
         command: String,
         output: String,
     },
-    DefaultMode(Mode),
+    Project(Box<Project>),
     Commands(Vec<Completion>),
     Files(Vec<Completion>),
     Models(Catalog),
@@ -140,7 +140,8 @@ impl JobContext {
             }
             Job::Shell(command) => {
                 let folder = self.local_folder(client);
-                let folder = folder.context("! runs commands here, but this session's folder is on another machine")?;
+                let folder =
+                    folder.context("cannot run a !command, because this session's folder is on another machine")?;
                 JobOutcome::ShellOutput { output: shell::run(&command, folder).await?, command }
             }
             Job::Resolve(id, resolution) => {
@@ -153,8 +154,9 @@ impl JobContext {
                 JobOutcome::Nothing
             }
             // Nobody has asked for the next three, so their failures are not shown.
-            Job::FindDefaultMode => {
-                self.default_mode(client).await.map_or(JobOutcome::Nothing, JobOutcome::DefaultMode)
+            Job::ReadProject => {
+                let project = connect::project_of(client, &self.new_session).await;
+                project.map_or(JobOutcome::Nothing, |project| JobOutcome::Project(project.into()))
             }
             Job::ListCommands => {
                 let listed = completion::commands_and_skills(client, &self.place()).await;
@@ -172,17 +174,28 @@ impl JobContext {
 
     async fn send(&self, client: &Client, mut message: NewMessage) -> Result<Session> {
         self.check_command(client, &message.text).await?;
-        // Fails if this process has another address for the model's provider, as in `OPENAI_BASE_URL`, which the
-        // server lacks.
-        connect::check_session_address(client, self.agent(), self.model()).await?;
+        // The checks fail if this process has another address for the model's provider, as in `OPENAI_BASE_URL`, which
+        // the server lacks.
         let session = match &self.session {
-            Some(session) => session.clone(),
-            None => client.create_session(&self.new_session.clone().with_topic(&message.text)).await?,
+            Some(session) => {
+                connect::check_session_address(client, self.agent(), session.model.as_deref()).await?;
+                session.clone()
+            }
+            None => {
+                connect::check_new_session_address(client, &self.new_session).await?;
+                client.create_session(&self.new_session.clone().with_topic(&message.text)).await?
+            }
         };
         // It is `None` if the session runs on another machine.
         message.env = variables::for_environment(client, &session.environment);
         message.env_inherited = message.env.is_some();
-        client.send_message(&session.id, &message).await?;
+        if let Err(error) = client.send_message(&session.id, &message).await {
+            // An error with a code is the server's refusal, so a new session is sure to be empty.
+            if self.session.is_none() && error.code().is_some() {
+                drop(client.delete_session(&session.id).await);
+            }
+            return Err(error.into());
+        }
         Ok(session)
     }
 
@@ -206,7 +219,7 @@ impl JobContext {
     async fn rewind(&self, client: &Client, arguments: &str) -> Result<Lines> {
         let (flags, words): (Vec<_>, Vec<_>) = arguments.split_whitespace().partition(|word| word.starts_with("--"));
         if let Some(unknown) = flags.iter().find(|flag| !["--force", "--partial"].contains(flag)) {
-            bail!("there is no {unknown}; /rewind takes --force and --partial");
+            bail!("unknown flag {unknown}; /rewind takes --force and --partial");
         }
         let turn = match &*words.join(" ") {
             "undo" => None,
@@ -240,18 +253,6 @@ impl JobContext {
             lines.push("no file has changed".into());
         }
         Ok(JobOutcome::Diff { lines, tree })
-    }
-
-    /// The mode that a new session gets here. A trusted project may name another one than the server does.
-    async fn default_mode(&self, client: &Client) -> Result<Mode> {
-        // A check runs nothing, and says in which mode it has judged the command.
-        let check = PolicyCheck {
-            command: "true".to_owned(),
-            cwd: self.new_session.cwd.clone(),
-            environment: self.new_session.environment.clone(),
-            ..PolicyCheck::default()
-        };
-        Ok(client.check_command(&check).await?.mode)
     }
 
     /// The latest sessions: first those of the app's folder, then the open one's children, then all others.
@@ -298,10 +299,6 @@ impl JobContext {
             Some(session) => Some(&session.agent),
             None => self.new_session.agent.as_deref(),
         }
-    }
-
-    fn model(&self) -> Option<&str> {
-        self.session.as_ref().map_or(&self.new_session.model, |session| &session.model).as_deref()
     }
 
     fn cwd(&self) -> &str {

@@ -3,6 +3,7 @@
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::{
+    attachments::Attachments,
     chat::{Chat, SecondPress},
     commands::{self, Command},
     completion::{Completion, last_word},
@@ -167,7 +168,7 @@ impl Chat {
         let is_secret = self.is_typing_secret();
         match (key.code, key.modifiers) {
             (KeyCode::Char('c'), KeyModifiers::CONTROL) if !is_empty => self.clear_input(),
-            // In other programs it stops the agent. Here the turn would go on, so the user is told that first.
+            // In other programs it stops the agent. Here the turn would continue, so the user is told that first.
             (KeyCode::Char('c'), KeyModifiers::CONTROL)
                 if self.transcript.is_busy() && second_press != Some(SecondPress::CtrlCLeaves) =>
             {
@@ -205,7 +206,8 @@ impl Chat {
         }
     }
 
-    /// Ends the nearest thing: the help, the user's command, another session's request, the turn, or the text.
+    /// Ends the nearest thing: the help, the user's command, another session's request, the turn, the text, or
+    /// the attachments.
     fn escape(&mut self, second_press: Option<SecondPress>) {
         let is_prompt_of_no_turn = self
             .prompt
@@ -231,6 +233,10 @@ impl Chat {
             self.clear_input();
         } else if !self.input.is_empty() {
             self.screen.second_press = Some(SecondPress::EscClears);
+        } else if second_press == Some(SecondPress::EscRemovesAttachments) {
+            self.attachments = Attachments::default();
+        } else if !self.attachments.is_empty() {
+            self.screen.second_press = Some(SecondPress::EscRemovesAttachments);
         }
     }
 }
@@ -292,12 +298,32 @@ mod tests {
         assert!(
             searched.input.text() == "first" && searched.input.history()[0] == "draft" && searched.queue.len() == 2
         );
+        // The draft is replaced by a recalled message, which is then sent or changed.
+        for keys in ["first\rdraft\x10\r", "first\rdraft\x10x"] {
+            assert!(after(keys).input.history().contains(&"draft".to_owned()), "{keys:?}");
+        }
         assert_eq!(after("a\\\rb").input.text(), "a\nb");
         assert!(after("?").shows_help() && after("?why").input.text() == "?why" && after("?\r").queue.is_empty());
     }
 
     #[test]
-    fn ctrl_c_during_a_turn_first_says_that_the_turn_goes_on() {
+    fn esc_twice_clears_the_text_and_only_then_the_attachments() {
+        let mut chat = after("draft");
+        chat.attachments.shell_outputs.push("secret".into());
+        press(&mut chat, "\x1b\x1b\x1b");
+        assert!(chat.input.is_empty() && !chat.attachments.is_empty());
+        press(&mut chat, "\x1b");
+        assert!(chat.attachments.is_empty());
+    }
+
+    #[test]
+    fn an_empty_shell_command_does_nothing() {
+        let chat = after("! \r");
+        assert!(chat.shells.is_empty() && chat.queue.is_empty());
+    }
+
+    #[test]
+    fn ctrl_c_during_a_turn_first_says_that_the_turn_continues() {
         assert!(after("\x03").is_leaving);
         let mut chat = Chat::default();
         chat.apply_update(&event("turn.started", json!({"turn": 1})));

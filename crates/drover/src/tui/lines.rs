@@ -36,7 +36,7 @@ impl Chat {
             // It would steer this session, and not the one that asks.
             return self.input.edit().set(&typed);
         }
-        if typed.trim().is_empty() {
+        if matches!(typed.trim(), "" | "!") {
             return;
         }
         self.input.add_to_history(&typed);
@@ -94,7 +94,7 @@ impl Chat {
         let force = || match arguments {
             "" => Ok(false),
             "--force" => Ok(true),
-            _ => bail!("there is no {arguments}; this command takes only --force"),
+            _ => bail!("unknown argument {arguments}; this command takes only --force"),
         };
         Ok(Some(match command {
             Command::New => {
@@ -240,10 +240,13 @@ fn setting_job(command: Command, value: &str) -> Result<Job> {
 
 #[cfg(test)]
 mod tests {
-    use anyhow::anyhow;
+    use serde_json::json;
 
     use super::*;
-    use crate::tui::{completion::Completion, jobs::JobOutcome};
+    use crate::{
+        transcript::tests::event,
+        tui::{completion::Completion, jobs::JobOutcome, text::View},
+    };
 
     fn sent_text(chat: &mut Chat, typed: &str) -> Option<String> {
         match chat.job_for_line(typed.to_owned()).unwrap()? {
@@ -267,6 +270,16 @@ mod tests {
             assert_eq!(sent_text(&mut chat, typed).unwrap(), typed);
         }
         assert_eq!(sent_text(&mut chat, "/diff"), None);
+    }
+
+    #[tokio::test]
+    async fn a_new_session_says_that_the_former_one_still_works() {
+        let mut chat =
+            Chat { session: serde_json::from_value(crate::tui::tests::session()).unwrap(), ..Chat::default() };
+        chat.apply_update(&event("turn.started", json!({"turn": 1})));
+        chat.job_for_line("/clear".to_owned()).unwrap();
+        let latest = chat.transcript.blocks(View { width: 80, is_expanded: false }).flatten().next().unwrap();
+        assert_eq!(latest.to_string(), "the session s is still working; to return to it, type /resume s");
     }
 
     #[tokio::test]

@@ -91,9 +91,9 @@ impl ChatCommand {
             if has_answered {
                 leave(&client, &session.id, LeaveReason::PromptInputExit).await;
             }
-            let runs_on = if chat.transcript.is_busy() { "the turn goes on; " } else { "" };
+            let still_running = if chat.transcript.is_busy() { "the turn continues; " } else { "" };
             screen::note(format_args!(
-                "{runs_on}come back with `drover chat --session {}`",
+                "{still_running}to return, run `drover chat --session {}`",
                 short_id(session.id.as_str())
             ));
         }

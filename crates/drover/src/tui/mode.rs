@@ -10,11 +10,11 @@ use tokio::time::Instant;
 const SETTLING_TIME: Duration = Duration::from_millis(600);
 
 pub const MODES: [(Mode, &str); 5] = [
-    (Mode::ReadOnly, "Only reads"),
-    (Mode::Plan, "Only reads, until you approve its plan"),
+    (Mode::ReadOnly, "Only reads files"),
+    (Mode::Plan, "Only reads files, until you approve its plan"),
     (Mode::Ask, "Asks before it changes anything"),
     (Mode::Auto, "Works freely in the sandbox, and asks to leave it"),
-    (Mode::Full, "No sandbox, and nothing asks"),
+    (Mode::Full, "Has no sandbox, and does not ask for approval"),
 ];
 
 /// The mode that Shift-Tab has led to, until the session has it.

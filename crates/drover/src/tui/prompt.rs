@@ -167,7 +167,7 @@ impl Prompt {
         match self.field() {
             _ if self.is_closed() => "Already answered elsewhere, or withdrawn. Esc closes it".to_owned(),
             _ if self.has_early_text => "You began this text before the request appeared. Ctrl-C clears it".to_owned(),
-            _ if !self.takes_answer() => "A new request".to_owned(),
+            _ if !self.takes_answer() => "A new request. Wait a moment before you answer".to_owned(),
             _ if self.is_approval() => ask::approval_prompt(self.takes_scope()),
             Some(field) if !field.is_required => format!("{} (optional):", field.name),
             Some(field) if request.dismissible => format!("{} (an empty answer dismisses it):", field.name),

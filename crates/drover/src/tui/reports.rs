@@ -74,7 +74,7 @@ impl Chat {
                 self.transcript.add_shell_output(&command, &output);
                 self.attachments.shell_outputs.push(format!("$ {command}\n{output}"));
             }
-            JobOutcome::DefaultMode(mode) => self.default_mode = Some(mode),
+            JobOutcome::Project(project) => self.project = Some(*project),
             JobOutcome::Commands(own) => self.completions.own = own,
             JobOutcome::Files(files) => self.completions.files = files,
             JobOutcome::Models(catalog) => {
@@ -116,7 +116,7 @@ impl Chat {
             self.transcript.note(&format!("the title is now {title}"));
         }
         new.effort = patch.effort.or(new.effort);
-        // Leave to work with no sandbox is given to one session.
+        // Permission to work with no sandbox is given to one session only.
         if patch.mode.is_some() && (patch.mode != Some(Mode::Full) || session.is_none()) {
             new.mode = patch.mode;
         }
@@ -129,7 +129,7 @@ impl Chat {
         if let Some(context) = self.context() {
             report += &format!("\nContext: {} tokens", compact_number(context.tokens));
             if let Some((window, percent)) = context.window.zip(context.percent()) {
-                report += &format!(" of {} ({percent}%); /compact makes room", compact_number(window));
+                report += &format!(" of {} ({percent}%); /compact reduces it", compact_number(window));
             }
         }
         self.transcript.add(text::lines(&report, Default::default()));
@@ -180,9 +180,9 @@ impl Chat {
                     self.input.add_to_history(typed);
                 }
             }
-            EventData::WorktreeClosed(_) => self
-                .transcript
-                .note("the worktree is closed, so this session now works in your own folder; /new starts another"),
+            EventData::WorktreeClosed(_) => self.transcript.note(
+                "the worktree is closed, so this session now works in your own folder; /clear starts a new session",
+            ),
             _ => {}
         }
     }

@@ -25,8 +25,9 @@ impl Chat {
     pub fn status_line(&self, width: usize) -> Line<'static> {
         match self.screen.second_press {
             Some(SecondPress::EscClears) => "Esc again clears the text".yellow().into(),
+            Some(SecondPress::EscRemovesAttachments) => "Esc again removes the attachments".yellow().into(),
             Some(SecondPress::CtrlCLeaves) => {
-                "Esc stops the turn. Ctrl-C again leaves, and the turn goes on".yellow().into()
+                "Esc stops the turn. Ctrl-C again leaves, and the turn continues".yellow().into()
             }
             None => fit(self.status_parts(width), width),
         }

@@ -4,7 +4,7 @@
 //! the screen.
 
 use drover_client::protocol::{
-    CallId, ChangeStatus, Message, MessageId, Task, TaskStatus, Timestamp, TurnOutcome, Update,
+    CallId, ChangeStatus, EventData, Message, MessageId, Task, TaskStatus, Timestamp, TurnOutcome, Update,
 };
 use ratatui::{
     style::{Color, Style, Stylize},
@@ -111,6 +111,12 @@ impl Transcript {
             }
             self.add_item(item);
         }
+        // Only the next reply can say how large the shortened history is.
+        if let Update::Event(event) = update
+            && matches!(event.data, EventData::HistoryCompacted(_) | EventData::HistoryElided(_))
+        {
+            self.context = None;
+        }
         if self.entries.len() > MAX_ENTRIES {
             self.entries.drain(..MAX_ENTRIES / 2);
             for (_, start) in &mut self.turns {
@@ -211,6 +217,7 @@ impl Transcript {
 
     /// Hides the turn `first` and all later ones. With no turn, it takes the latest rewind back.
     fn rewind(&mut self, first: Option<u32>) {
+        self.context = None;
         if let Some(first) = first {
             let turns: Vec<_> = self.turns.extract_if(.., |(turn, _)| *turn >= first).collect();
             let start = turns.first().map_or(usize::MAX, |(_, start)| *start).min(self.entries.len());

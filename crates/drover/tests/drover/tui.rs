@@ -92,6 +92,7 @@ async fn a_turn_asks_survives_a_restart_and_is_rewound() {
     app.types("/diff\r", "+++ b/note").await;
     app.types("/rewind\r", "removed note").await;
     app.sees("rewound").await;
+    app.stops_showing("context").await;
     assert!(!drover.work.join("note").exists() && !app.screen().contents().contains("Title"));
     app.types("/rewind undo\r", "Title").await;
     app.0.send("\x04");
@@ -160,6 +161,14 @@ async fn input_is_pasted_completed_edited_and_recalled() {
     let mut app = App::start(&drover, &[]).await;
     app.types("/hlep\r", "there is no command /hlep").await;
     app.0.send("\x03");
+    // Only the server sees that this is no image. The refused message leaves no empty session.
+    drover.write("sound.wav", "RIFF0000WAVE");
+    app.types("/image sound.wav\rREFUSED\r", "› REFUSED").await;
+    app.sees("PNG").await;
+    assert_eq!(drover.get("/sessions").await["items"], json!([]));
+    app.types("\x03\x1b", "Esc again removes").await;
+    app.0.send("\x1b");
+    app.stops_showing("with [image]").await;
     app.types("!echo OUT$((1 + 1))\r", "OUT2").await;
     app.types("/image shot.png\r", "with [image]").await;
     app.types("\x1b[200~DRAFT\rpasted\x1b[201~\n$dep", "$deploy  Deploys").await;
@@ -295,6 +304,8 @@ async fn a_turn_shows_its_tasks_children_diffs_and_cost_and_its_output_expands()
     app.has_rung(1).await;
     app.types("/cost\r", "Cost of this session and its children").await;
     app.sees("Context: ").await;
+    app.types("/compact\r", "has been summarised").await;
+    app.stops_showing("context").await;
 }
 
 #[tokio::test]
@@ -302,12 +313,13 @@ async fn shift_tab_and_the_pickers_change_settings_and_answer_nothing() {
     let mut drover = installed().await;
     drover.model.on_models(Reply::status(200, json!({"data": [{"id": "large"}, {"id": "small"}]})));
     drover.start().await;
-    drover.write(".drover/config.toml", "mode = \"ask\"\n");
+    drover.write(".drover/config.toml", "mode = \"ask\"\nmodel = \"chat/large\"\n");
     repository(&drover);
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
     drover.model.on("MARK", [shell("touch made"), say("END")]);
     let mut app = App::start(&drover, &[]).await;
     app.sees("ask mode").await;
+    app.sees("chat/large").await;
     app.types("?", "show all tool output").await;
     app.types("\x7fMARK\r", "Allow?").await;
     app.has_rung(1).await;
