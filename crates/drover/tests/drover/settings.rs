@@ -107,6 +107,13 @@ async fn with_no_settings_a_local_model_is_found_and_named() {
     drover.model.on("MARK", [say("hello")]);
     drover.env.insert("DROVER_LOCAL_MODELS".into(), drover.model.base_url());
     drover.cli(&["run", "MARK"]).await.exits(0).says("using local/m because it is served at").prints("hello");
+
+    // A trusted project's model comes first, so the default is not announced.
+    drover.write(".drover/config.toml", "model = \"local/own\"\n");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    let output = drover.cli(&["run", "MARK"]).await.exits(0);
+    assert!(!output.stderr.contains("using local/m"), "{}", output.stderr);
+    assert_eq!(drover.model.last("MARK").body["model"], "own");
 }
 
 #[tokio::test]
