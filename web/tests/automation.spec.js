@@ -54,12 +54,23 @@ test("a schedule is made, shown, edited, paused and deleted", async ({ page, ser
   await page.getByText("More settings").click();
   await field(page, "Check").fill("true");
   await field(page, "If a run is still going").selectOption("queue");
-  await server.api("PATCH", `/schedules/${id}`, { missed: "all", session: { model: "main/other" } });
+  await field(page, "Tools").fill("read, grep");
+  await field(page, "Other folders").scrollIntoViewIfNeeded();
+  await inspect(page, "schedule-more");
+  await server.api("PATCH", `/schedules/${id}`, { missed: "all", session: { model: "main/other", effort: "low" } });
   await button(page, "Save").click();
   await expect(page.getByRole("heading", { name: "Check the alerts" })).toBeVisible();
   const edit = { prompt: "Check the alerts", verify: "true", cron: null, at: "2099-01-31T18:00", overlap: "queue" };
-  expect(changes.map(({ body }) => body)).toEqual([{ ...edit, session: { mode: "ask" } }]);
-  for (const text of ["Once, at 2099-01-31 18:00 (Asia/Tokyo)", "main/other", "Run for each", "Ask: before"])
+  expect(changes.map(({ body }) => body)).toEqual([
+    { ...edit, session: { mode: "ask", allowed_tools: ["read", "grep"] } },
+  ]);
+  for (const text of [
+    "Once, at 2099-01-31 18:00 (Asia/Tokyo)",
+    "main/other",
+    "Run for each",
+    "Ask: before",
+    "read, grep",
+  ])
     await expect(main).toContainText(text);
 
   const session = await server.api("POST", "/sessions", { cwd: server.project, title: "Standing" });

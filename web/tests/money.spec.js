@@ -93,6 +93,17 @@ test("a provider's test follows its key at once, both ways", async ({ page, serv
   await expect(main).toContainText("Incorrect API key");
   await server.api("PUT", "/secrets/main-key", { value: model.key });
   await expect(main).toContainText("works");
+
+  // Another name of the same machine counts as another server.
+  const moved = model.url.replace("127.0.0.1", "localhost");
+  await button(main, "Edit").click();
+  await field(page, "Address").fill(moved);
+  await button(page.getByRole("dialog"), "Save").click();
+  await expect(page.getByRole("dialog").getByRole("alert")).toContainText("the present key of main would be sent");
+  await field(page, "Send the existing key to this server").check();
+  await inspect(page, "provider-move");
+  await button(page.getByRole("dialog"), "Save").click();
+  await expect(main).toContainText(moved);
 });
 
 test("a provider with the default model, a price and an alias is removed", async ({ page, server, model, open }) => {

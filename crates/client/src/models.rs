@@ -34,9 +34,11 @@ impl Client {
         self.get(&["providers"]).await
     }
 
-    /// Changes a provider's settings, its key or both.
-    pub async fn update_provider(&self, name: &str, patch: &ProviderPatch) -> Result<(), Error> {
-        self.request(Method::PATCH, &["providers", name], |request| request.json(patch)).await.map(drop)
+    /// Changes a provider's settings, its key or both. Without `move_key`, a change that would send an existing key to
+    /// another server fails with the code `key_would_move`.
+    pub async fn update_provider(&self, name: &str, patch: &ProviderPatch, move_key: bool) -> Result<(), Error> {
+        let query = [("move_key", move_key)];
+        self.request(Method::PATCH, &["providers", name], |request| request.query(&query).json(patch)).await.map(drop)
     }
 
     /// Tests a provider's address and keys now.

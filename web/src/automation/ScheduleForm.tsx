@@ -3,7 +3,7 @@ import { post, send } from "../api/client";
 import { useList, useQuery } from "../api/query";
 import type { Page, Schemas, Session } from "../api/types";
 import { folderName, titleOf } from "../format";
-import { SessionFields } from "../sessions/SessionFields";
+import { EFFORTS, SessionFields } from "../sessions/SessionFields";
 import { WorktreeFields } from "../sessions/WorktreeFields";
 import { Code } from "../ui/Code";
 import { writeDraft } from "../ui/drafts";
@@ -54,6 +54,7 @@ export function ScheduleForm({ schedule, onDone }: { schedule?: Schedule; onDone
 
   const choices = useWorkflowChoices(before);
   const choice = choices.get(picked);
+  const hasNewSessions = Boolean(picked) || !bind("session").value;
   const keepsWorkflow = picked === before.workflow;
   const inputs = choice && {
     workflow: choice.workflow,
@@ -124,7 +125,7 @@ export function ScheduleForm({ schedule, onDone }: { schedule?: Schedule; onDone
         />
       )}
       {!picked && <SessionChoice current={before.session_id} {...bind("session")} />}
-      {(picked || !bind("session").value) && (
+      {hasNewSessions && (
         <>
           <SessionFields
             key={choice?.place?.cwd}
@@ -136,7 +137,7 @@ export function ScheduleForm({ schedule, onDone }: { schedule?: Schedule; onDone
           <WorktreeFields initial={before.session ?? undefined} />
         </>
       )}
-      <MoreFields initial={initial} hasVerify={!picked} />
+      <MoreFields initial={initial} hasVerify={!picked} hasNewSessions={hasNewSessions} />
     </Form>
   );
 }
@@ -163,7 +164,15 @@ function TimeField({ when, initial }: { when?: string; initial: Values }) {
   const { minutes = "60", cron, at } = initial;
   if (when === "every")
     return (
-      <Field label="Minutes apart" name="minutes" type="number" min={0} step="any" defaultValue={minutes} required />
+      <Field
+        label="Interval, in minutes"
+        name="minutes"
+        type="number"
+        min={0}
+        step="any"
+        defaultValue={minutes}
+        required
+      />
     );
   if (when === "at") return <Field label="Time" name="at" type="datetime-local" defaultValue={at} required />;
   if (when !== "cron") return null;
@@ -185,7 +194,9 @@ function SessionChoice({ current, ...binding }: SessionChoiceProps) {
   return <Select label="Run it in" name="session_id" options={sessions} {...binding} />;
 }
 
-function MoreFields({ initial, hasVerify }: { initial: Values; hasVerify: boolean }) {
+type MoreFieldsProps = { initial: Values; hasVerify: boolean; hasNewSessions: boolean };
+
+function MoreFields({ initial, hasVerify, hasNewSessions }: MoreFieldsProps) {
   return (
     <details class="more">
       <summary>More settings</summary>
@@ -212,6 +223,30 @@ function MoreFields({ initial, hasVerify }: { initial: Values; hasVerify: boolea
             hint="A run fails after this long. 0 means no limit."
           />
         </div>
+        {hasNewSessions && (
+          <>
+            <div class="pairs">
+              <Select
+                label="Reasoning effort"
+                name="effort"
+                options={{ "": "The model's default", ...EFFORTS }}
+                value={initial.effort}
+              />
+              <Field
+                label="Tools"
+                name="tools"
+                defaultValue={initial.tools}
+                hint="The only tools that the agent gets, separated by commas. If empty, it gets all."
+              />
+            </div>
+            <TextArea
+              label="Other folders"
+              name="add_dirs"
+              defaultValue={initial.add_dirs}
+              hint="The agent may work in these too. Write one path on each line."
+            />
+          </>
+        )}
       </div>
     </details>
   );

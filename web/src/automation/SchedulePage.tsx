@@ -99,7 +99,7 @@ function sessionFacts({ id, definition: { session, session_id, verify } }: Sched
     Agent: session.agent ?? "The default",
     Model: session.model ?? "The default",
     Effort: session.effort,
-    Tools: session.allowed_tools?.join(", "),
+    Tools: session.allowed_tools && (session.allowed_tools.join(", ") || "None"),
     "Skills from": folders(session.roots).join(", "),
     Worktree: session.worktree || session.pull_request ? "A new one for each run" : "None: runs work in the folder",
     "Base branch": session.base,

@@ -7,6 +7,8 @@ import { localTime, type Definition } from "./scheduleText";
 
 type Fields = Record<string, unknown>;
 
+const NO_TOOLS = "none";
+
 export const NEW_SCHEDULE: Definition = { every_seconds: 3600, timezone: timeZone, timeout_seconds: 7200 };
 
 function kindOfTimes({ every_seconds, cron, at }: Definition) {
@@ -18,6 +20,11 @@ function kindOfTimes({ every_seconds, cron, at }: Definition) {
 const minutesOf = (seconds?: number | null) => (seconds == null ? undefined : String(seconds / 60));
 const secondsOf = (minutes?: string) => (minutes === undefined ? undefined : Math.round(Number(minutes) * 60));
 const ticked = (isOn?: boolean) => (isOn ? "on" : undefined);
+
+function listOf(text: string | undefined, separator: string) {
+  const items = text?.split(separator).flatMap((item) => item.trim() || []);
+  return items?.length ? items : undefined;
+}
 
 /** What the form holds before anything is changed. */
 export function valuesOf(definition: Definition): Values {
@@ -46,6 +53,10 @@ export function valuesOf(definition: Definition): Values {
       worktree: ticked(session.worktree || session.pull_request),
       pull_request: ticked(session.pull_request),
       base: session.base,
+      effort: session.effort,
+      // An empty list means no tools, which an empty field would show as all.
+      tools: session.allowed_tools && (session.allowed_tools.join(", ") || NO_TOOLS),
+      add_dirs: session.add_dirs?.join("\n"),
     }),
   };
   return Object.fromEntries(Object.entries(values).filter(([, value]) => value)) as Values;
@@ -58,6 +69,9 @@ export function fieldsOf(values: Values) {
     worktree: Boolean(values.worktree),
     pull_request: Boolean(values.pull_request),
     base: values.base?.trim() || undefined,
+    effort: values.effort,
+    allowed_tools: values.tools?.trim() === NO_TOOLS ? [] : listOf(values.tools, ","),
+    add_dirs: listOf(values.add_dirs, "\n"),
   };
   return {
     name: values.name,
@@ -94,10 +108,11 @@ export function changesTo(
     { ...old, workflow: before.workflow ?? undefined, inputs: before.workflow ? (before.inputs ?? {}) : undefined },
     { ...typed, workflow: task.workflow, inputs: task.inputs },
   );
-  if (changes.session && old.session && typed.session) {
-    const session = differences(old.session, typed.session);
-    // The stored environment variables are those of the old machine.
-    changes.session = "environment" in session ? { ...session, env: null } : session;
+  if (changes.session && typed.session) {
+    // The form shows the default mode for a schedule that leaves an existing session. Only `null` asks for that.
+    changes.session = old.session
+      ? differences(old.session, typed.session)
+      : { ...typed.session, mode: typed.session.mode ?? null };
   }
   // The stored time may have an offset of its own, which a new zone would not move.
   if ("timezone" in changes && typed.at) changes.at = typed.at;

@@ -7,17 +7,7 @@ import { useEdits } from "../ui/edits";
 import { Field, Form, Select } from "../ui/Form";
 import { download } from "./Attachments";
 import { DeleteSession } from "./DeleteSession";
-import { ModelField, MODES } from "./SessionFields";
-
-const EFFORTS = {
-  none: "None",
-  minimal: "Minimal",
-  low: "Low",
-  medium: "Medium",
-  high: "High",
-  xhigh: "Extra high",
-  max: "Maximum",
-};
+import { EFFORTS, ModelField, MODES } from "./SessionFields";
 
 export function Details({ session }: { session: Session }) {
   const path = `/sessions/${session.id}`;

@@ -10,6 +10,16 @@ export const MODES: Record<Schemas["Mode"], string> = {
   full: "Full: no sandbox, never asks",
 };
 
+export const EFFORTS = {
+  none: "None",
+  minimal: "Minimal",
+  low: "Low",
+  medium: "Medium",
+  high: "High",
+  xhigh: "Extra high",
+  max: "Maximum",
+};
+
 export function ModelField(binding: { value?: string; defaultValue?: string; onEdit?: (value: string) => void }) {
   const models = useList<Schemas["ModelInfo"]>("/models").data;
   return (

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { post, send } from "../api/client";
+import { post, Problem, send } from "../api/client";
 import { addEntry } from "../api/settings";
 import type { Schemas } from "../api/types";
 import { readDraft, writeDraft } from "../ui/drafts";
@@ -159,20 +159,37 @@ export function ProviderEditForm({ provider, onSaved }: { provider: Schemas["Pro
     command: "",
     dropsKey: false as boolean,
   });
-  const submit = () =>
+  // The server refuses to send a key to another server unasked. The person then agrees, for that one address.
+  const [refusedAddress, setRefusedAddress] = useState<string>();
+  const address = bind("base_url").value;
+  const submit = ({ move_key }: Values) =>
     save(async ({ api, base_url, key, variable, command, dropsKey }) => {
       if ([key, variable, command, dropsKey].filter(Boolean).length > 1)
         throw new Error("Fill in only one of the fields for the key.");
       const noKey = dropsKey && { api_key_env: null, api_key_secret: null, api_key_command: null };
       const entry = { api, base_url, api_key_env: variable, api_key_command: splitCommand(command), ...noKey };
-      await send("PATCH", providerPath(provider.name), { entry, key });
+      try {
+        await send("PATCH", providerPath(provider.name) + (move_key ? "?move_key=true" : ""), { entry, key });
+      } catch (error) {
+        if (!(error instanceof Problem) || error.status !== 409) throw error;
+        setRefusedAddress(address);
+        throw new Error(`Nothing was saved, because ${error.message}. To allow that, tick the box and save again.`, {
+          cause: error,
+        });
+      }
       await onSaved();
     });
   const sources = provider.key_sources.join(", ");
   return (
     <Form submit="Save" onSubmit={submit}>
       <Select label="API" options={provider.api ? DIALECTS : { "": "Unchanged", ...DIALECTS }} {...bind("api")} />
-      <Field label="Address" type="url" required={Boolean(provider.base_url)} {...bind("base_url")} />
+      <Field
+        label="Address"
+        type="url"
+        required={Boolean(provider.base_url)}
+        hint="A query, such as ?api-version=…, is not shown. If you change the address, type its query again."
+        {...bind("base_url")}
+      />
       <Field
         label="New API key"
         type="password"
@@ -187,6 +204,7 @@ export function ProviderEditForm({ provider, onSaved }: { provider: Schemas["Pro
           {sources && <Check label="Remove the key that I have given it" {...bind("dropsKey")} />}
         </div>
       </details>
+      {refusedAddress === address && <Check name="move_key" label="Send the existing key to this server" />}
     </Form>
   );
 }

@@ -20,7 +20,7 @@ export function ProviderRemoval({ name, onDone }: { name: string; onDone: () => 
           {data.effects.map((effect) => (
             <li key={effect}>{effect}</li>
           ))}
-          <li>Sessions that use its models will fail until you give them another model.</li>
+          <li>Sessions that use its models will need another model.</li>
         </ul>
       </div>
       {data.removes_default_model && <NewDefault removed={name} />}

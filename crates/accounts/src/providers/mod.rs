@@ -2,6 +2,7 @@
 //!
 //! A provider is `declared` if `config.toml` has an entry for it. A well-known one needs only a key.
 
+mod address;
 mod removal;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use drover_requests::{Error, Result, run_uncancelled};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    entries::{choose_name, edit_settings},
+    entries::{choose_name, edit_settings, stem},
     secrets::Secrets,
 };
 use removal::Removal;
@@ -29,8 +30,9 @@ pub struct Providers {
 
 impl Providers {
     /// Changes a provider's entry, its key or both. A stored key that is replaced or taken away is deleted, unless
-    /// something else uses it.
-    pub async fn update(self, name: String, ProviderPatch { mut entry, key }: ProviderPatch) -> Result<()> {
+    /// something else uses it. A change that sends an existing key to another server needs `may_move_key`.
+    pub async fn update(self, name: String, patch: ProviderPatch, may_move_key: bool) -> Result<()> {
+        let ProviderPatch { mut entry, key } = patch;
         run_uncancelled(async move {
             let _editing = self.secrets.editing_entry.lock().await;
             let settings = self.config.current_after_save().await;
@@ -57,6 +59,11 @@ impl Providers {
                 for setting in KEY_SETTINGS {
                     entry.entry(setting).or_insert(Value::Null);
                 }
+                address::keep_address(&settings, &name, &mut entry);
+            }
+            if !may_move_key && let Some(detail) = address::exposed_credentials(&settings, &name, &entry) {
+                self.delete_unused(new_secret.into_iter()).await;
+                return Err(Error::Conflict { code: "key_would_move", detail });
             }
             // A preset stops using its standard key when it gets another address. Nobody has asked to delete that key.
             if KEY_SETTINGS.iter().all(|setting| !entry.contains_key(*setting)) {
@@ -147,14 +154,22 @@ fn ensure_exists(settings: &Settings, name: &str) -> Result<()> {
 }
 
 /// The stored secrets that hold this provider's keys, and that nothing else in the settings uses.
+///
+/// Only `NAME-key` and the variables of its preset count. A secret that the user has named may have uses that the
+/// settings do not show, as `GITHUB_TOKEN` has.
 fn own_secrets(settings: &Settings, name: &str) -> Vec<String> {
+    let Some(provider) = find(settings, name) else { return Vec::new() };
+    let own_stem = stem(&format!("{name}-key"));
+    let is_named_for_it = |secret: &String| {
+        secret.starts_with(&own_stem) || provider.preset.is_some_and(|preset| preset.key_variables.contains(&&**secret))
+    };
     let is_stored = |source: &&KeySource| match source {
         // A secret stands in for a variable of its name, unless the server has that variable.
         KeySource::Variable(variable) => settings.secret(variable).is_ok() && !settings.has_variable(variable),
         KeySource::Secret(secret) => settings.secret(secret).is_ok(),
     };
-    let stored = find(settings, name).into_iter().flat_map(|provider| &provider.keys).filter(is_stored);
-    stored.map(|source| source.name().to_owned()).filter(|secret| !is_used(settings, secret, Some(name))).collect()
+    let stored = provider.keys.iter().filter(is_stored).map(|source| source.name().to_owned());
+    stored.filter(is_named_for_it).filter(|secret| !is_used(settings, secret, Some(name))).collect()
 }
 
 /// Whether the settings use a secret, apart from the provider `except`.

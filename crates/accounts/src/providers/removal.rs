@@ -1,7 +1,7 @@
 //! Works out what goes with a provider. The settings may not name a model of an unknown provider, so all that does
 //! must change in the same write.
 
-use drover_config::{KeySource, Settings};
+use drover_config::{KeySource, Preset, Settings};
 use drover_protocol::ProviderRemoval;
 use drover_requests::{Error, Result};
 use serde_json::{Value, json};
@@ -52,6 +52,14 @@ impl Removal {
             removal.say(format!("Its API key, the stored secret {secret}, is deleted."));
         }
         removal.ensure_possible(settings)?;
+        // Without the entry, the preset of that name applies again, at its own address.
+        let standard_keys = Preset::named(name).map_or(&[][..], |preset| preset.key_variables);
+        if let Some(variable) = standard_keys.iter().find(|variable| settings.has_variable(variable)) {
+            removal.say(format!(
+                "The server has the variable {variable}, so the preset {name} takes this provider's place. \
+                 Sessions that use its models will call the preset's address."
+            ));
+        }
         Ok(removal)
     }
 
@@ -153,6 +161,12 @@ mod tests {
         let removal = plan("model = 'both'\naliases.both = ['old/a', 'older/b']", "old").unwrap();
         assert_eq!(removal.patch, json!({"providers": {"old": null}, "aliases": {"both": ["older/b"]}}));
         assert!(!removal.description.removes_default_model);
+    }
+
+    #[test]
+    fn a_preset_that_takes_the_providers_place_is_named() {
+        let removal = plan("providers.groq.base_url = 'http://127.0.0.1:3'", "groq").unwrap();
+        assert!(removal.description.effects[0].contains("GROQ_API_KEY"));
     }
 
     #[test]

@@ -47,6 +47,9 @@ enum Action {
         /// Remove the key that you have given it
         #[arg(long, group = "key_source")]
         no_key: bool,
+        /// Do not ask before sending an existing key to another server
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Test a provider's address and key. This costs nothing
     Test { name: String },
@@ -61,10 +64,10 @@ struct ProviderFlags {
     /// The address of its API, such as https://llm.example.com/v1
     #[arg(long)]
     url: Option<String>,
-    /// The API that it speaks: chat, responses, anthropic or gemini
+    /// The API that it uses: chat, responses, anthropic or gemini
     #[arg(long)]
     api: Option<String>,
-    /// The well-known provider that it is, such as openai or bedrock
+    /// Use the address, API and key variable of this well-known provider, such as openai or bedrock
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
     /// Ask for its API key, or read that from stdin. The key is stored encrypted
@@ -81,10 +84,10 @@ struct ProviderFlags {
 #[derive(Args)]
 struct Remove {
     name: String,
-    /// Make this the default model
+    /// The new default model
     #[arg(long, value_name = "MODEL")]
     default_model: Option<String>,
-    /// If the default model is removed too, go on without one
+    /// If the default model is removed too, continue without a default model
     #[arg(long, conflicts_with = "default_model")]
     no_default_model: bool,
     /// Do not ask for confirmation
@@ -99,7 +102,7 @@ impl Providers {
         match self.action.unwrap_or(Action::List) {
             Action::List => list(client, format).await,
             Action::Add(flags) => add(client, flags, format).await,
-            Action::Edit { flags, no_key } => edit(client, flags, no_key, format).await,
+            Action::Edit { flags, no_key, yes } => edit(client, flags, no_key, yes, format).await,
             Action::Test { name } => match test(client, &name, format).await? {
                 Some(error) => bail!(error),
                 None => Ok(()),
@@ -167,7 +170,7 @@ async fn add(client: &Client, flags: ProviderFlags, format: Format) -> Result<()
     Ok(())
 }
 
-async fn edit(client: &Client, flags: ProviderFlags, no_key: bool, format: Format) -> Result<()> {
+async fn edit(client: &Client, flags: ProviderFlags, no_key: bool, yes: bool, format: Format) -> Result<()> {
     let mut patch = ProviderPatch { entry: flags.entry()?, key: flags.read_key().await? };
     if no_key {
         patch.entry.extend(["api_key_env", "api_key_secret", "api_key_command"].map(|name| (name.into(), Value::Null)));
@@ -175,7 +178,14 @@ async fn edit(client: &Client, flags: ProviderFlags, no_key: bool, format: Forma
     if patch == ProviderPatch::default() {
         return Err(usage_error("nothing to change; give a flag such as --url or --key"));
     }
-    client.update_provider(&flags.name, &patch).await?;
+    match client.update_provider(&flags.name, &patch, yes).await {
+        Err(error) if error.code() == Some("key_would_move") => {
+            screen::warn(error);
+            confirm("Send it there?", false).await?;
+            client.update_provider(&flags.name, &patch, true).await?;
+        }
+        outcome => outcome?,
+    }
     screen::note(format_args!("changed {}", flags.name));
     test_after_saving(client, &flags.name, format).await
 }
@@ -218,7 +228,7 @@ impl Remove {
                  (`drover models` lists them), or add --no-default-model"
             )));
         }
-        confirm(&format!("Remove {name}? Sessions that use its models will fail."), self.yes).await?;
+        confirm(&format!("Remove {name}? Sessions that use its models will need another model."), self.yes).await?;
         client.remove_provider(name, self.default_model.as_deref()).await?;
         screen::note(format_args!("removed {name}"));
         if let Some(model) = &self.default_model {

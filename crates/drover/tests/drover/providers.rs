@@ -1,6 +1,6 @@
 //! Adding, changing and removing providers from the command line.
 
-use drover_testkit::Reply;
+use drover_testkit::{Receiver, Reply};
 use serde_json::{Value, json};
 
 use crate::started;
@@ -66,9 +66,27 @@ async fn a_stored_key_outlasts_a_change_that_is_not_about_it() {
     drover.cli(&["providers", "test", "c"]).await;
     assert_eq!(drover.model.requests().last().unwrap().header("authorization"), Some("Bearer the-shared-key"));
 
+    // The user has named this secret, so it stays even after its last provider is gone.
+    drover.cli(&["providers", "remove", "c", "--yes"]).await.exits(0);
+    drover.cli(&["secrets"]).await.prints("shared");
+
     // A preset's stored key is neither sent to another address nor deleted.
     drover.cli_with_input(&["secrets", "set", "GROQ_API_KEY"], "the-preset-key").await.exits(0);
     drover.cli(&["providers", "edit", "groq", "--url", &drover.model.base_url()]).await.exits(0);
     assert_eq!(drover.model.requests().last().unwrap().header("authorization"), None);
     drover.cli(&["secrets"]).await.prints("GROQ_API_KEY");
+}
+
+#[tokio::test]
+async fn a_stored_key_goes_to_another_server_only_after_a_confirmation() {
+    let drover = started().await;
+    let add = ["providers", "add", "work", "--api", "chat", "--url", &drover.model.base_url(), "--key"];
+    drover.cli_with_input(&add, "the-work-key").await.exits(0);
+    let other = Receiver::start().await;
+    let before = drover.get("/settings").await;
+    let edit = ["providers", "edit", "work", "--url", &other.url, "--yes"];
+    drover.cli(&edit[..5]).await.exits(2).says("the present key of work would be sent to").says("--yes");
+    assert_eq!(drover.get("/settings").await, before);
+    drover.cli(&edit).await.exits(0);
+    drover.cli(&["providers"]).await.prints(other.url.trim_end_matches('/')).prints("work-key");
 }

@@ -401,6 +401,12 @@ async fn the_command_line_edits_and_shows_every_field() {
         assert_holds(&shown, field);
     }
 
+    edit("--effort low --tools read,grep --add-dir .").await.exits(0);
+    edit("--name Other --unset effort").await.exits(0);
+    let session = definition().await["session"].take();
+    let kept = json!([session["effort"], session["allowed_tools"], session["add_dirs"]]);
+    assert_eq!(kept, json!([null, ["read", "grep"], [drover.work.canonicalize().unwrap()]]));
+
     let before = definition().await;
     edit("--name Renamed --cron nonsense").await.exits(2).says("cron");
     edit("").await.exits(2).says("nothing to change");
@@ -413,10 +419,13 @@ async fn the_command_line_edits_and_shows_every_field() {
     assert!([&after["prompt"], &after["webhook"], &after["session"]["model"]].iter().all(|field| field.is_null()));
     edit("Some words").await.exits(2).says("--prompt");
 
-    let session = drover.post("/sessions", json!({"cwd": drover.work})).await;
+    let session = drover.post("/sessions", json!({"cwd": drover.work, "mode": "full"})).await;
     edit(&format!("--prompt Again --session {}", text(&session["id"]))).await.exits(0).prints(text(&session["id"]));
     edit("--mode plan").await.exits(2).says("-C");
-    edit("--mode plan -C .").await.exits(0).prints("plan");
+    // Neither the change to the existing session nor the change back has widened the mode.
+    edit("-C .").await.exits(0);
+    assert_eq!(definition().await["session"]["mode"], "ask");
+    edit("--mode full").await.exits(0).prints("full");
 }
 
 #[tokio::test]

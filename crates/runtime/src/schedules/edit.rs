@@ -64,7 +64,7 @@ impl Schedules {
             check_timing(&new)?;
         }
         let default_name = check_task(&new)?;
-        // A name that came from the prompt or the workflow goes on doing so.
+        // A name that came from the prompt or the workflow continues to follow it.
         if !fields.contains_key("name") && before.name == check_task(&before).ok() {
             new.name = None;
         }
@@ -73,11 +73,19 @@ impl Schedules {
         let mut secret = None;
         if fields.contains_key("session") || fields.contains_key("session_id") {
             let sets_variables = fields.get("session").is_some_and(|session| session.get("env").is_some());
-            let old_variables = settings.env;
+            let sets_mode = fields.get("session").is_some_and(|session| session.get("mode").is_some());
+            let old = settings;
+            // A change between new sessions and an existing one must not widen the runs' mode unasked.
+            if let Some(session) = new.session.as_mut().filter(|_| !sets_mode) {
+                session.mode.get_or_insert(old.mode);
+            }
             (settings, secret) = self.settings_of_runs(&mut new).await?;
-            // The variables are not in the definition, but encrypted beside it.
-            if new.session.is_some() && !sets_variables {
-                settings.env = old_variables;
+            if new.session_id.is_some() {
+                settings.mode = settings.mode.min(old.mode);
+            }
+            // The variables are not in the definition, but encrypted beside it. They belong to one machine.
+            if new.session.is_some() && !sets_variables && settings.environment == old.environment {
+                settings.env = old.env;
             }
         }
         if let Some(workflow) = &new.workflow

@@ -54,19 +54,29 @@ async fn list_providers(State(services): State<Services>) -> Json<Page<ProviderI
     Json(Page { items: usable.chain(broken).collect(), next: None })
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct UpdateQuery {
+    /// Allow the change to send an existing key to another server. Otherwise that fails with `key_would_move`.
+    #[serde(default)]
+    move_key: bool,
+}
+
 /// Change a provider's settings, its key or both. A refusal changes nothing.
 #[utoipa::path(
-    patch, path = "/providers/{name}", tag = "models", params(("name" = String, Path)),
+    patch, path = "/providers/{name}", tag = "models", params(("name" = String, Path), UpdateQuery),
     request_body = ProviderPatch, responses((status = 204)),
 )]
 async fn update_provider(
     State(services): State<Services>,
     Path(name): Path<String>,
+    Query(query): Query<UpdateQuery>,
     body: Result<Json<ProviderPatch>>,
 ) -> Result<StatusCode> {
     // The usual message about a bad field quotes its value, which may be the key.
     let Json(patch) = body.map_err(|problem| problem.without_values(r#"{"entry": {…}, "key": "…"}"#))?;
-    services.providers.update(name, patch).await?;
+    services.providers.update(name, patch, query.move_key).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -32,10 +32,16 @@ pub struct Add {
 impl Add {
     pub async fn run(self, client: &Client, format: Format) -> Result<()> {
         let Self { words, flags, session, session_flags } = self;
+        let mut new_session = session.is_none().then(|| session_flags.session(client)).transpose()?;
+        if let Some(new_session) = &mut new_session {
+            new_session.effort = flags.effort;
+            new_session.allowed_tools = flags.allowed_tools();
+            new_session.add_dirs = flags.add_dirs(client, new_session.environment.as_deref())?;
+        }
         let new = NewSchedule {
             prompt: flags.workflow.is_none().then(|| words.join(" ")),
             inputs: if flags.workflow.is_some() { parse_inputs(&words)? } else { Default::default() },
-            session: session.is_none().then(|| session_flags.session(client)).transpose()?,
+            session: new_session,
             session_id: session,
             every_seconds: flags.every,
             timeout_seconds: flags.timeout,
@@ -52,7 +58,7 @@ impl Add {
         if let Some(session) = &new.session {
             // Fails if a variable here, such as `OPENAI_BASE_URL`, gives the model's provider an address that the
             // server lacks. The prompt would then go to the public API.
-            connect::check_session_address(client, session.agent.as_deref(), session.model.as_deref()).await?;
+            connect::check_new_session_address(client, session).await?;
         }
         let made = client.create_schedule(&new).await?;
         if format.json {

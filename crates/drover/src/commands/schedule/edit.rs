@@ -83,6 +83,9 @@ enum Setting {
     Timeout,
     Model,
     Agent,
+    Effort,
+    Tools,
+    AddDir,
     Worktree,
     Pr,
     Base,
@@ -186,6 +189,8 @@ impl Edit {
         session.set_if_given("model", self.model.as_ref());
         session.set_if_given("agent", self.agent.as_ref());
         session.set_if_given("mode", self.mode);
+        session.set_if_given("effort", self.flags.effort);
+        session.set_if_given("allowed_tools", self.flags.allowed_tools());
         session.set_if_given("worktree", (self.worktree || self.pr).then_some(true));
         session.set_if_given("pull_request", self.pr.then_some(true));
         session.set_if_given("base", self.base.as_ref());
@@ -195,6 +200,10 @@ impl Edit {
         let environment = self.folder.env.as_deref().or(old_environment).unwrap_or(LOCAL);
         if self.folder.folder.is_some() {
             session.set("cwd", self.folder.cwd(client, Some(environment))?);
+        }
+        let add_dirs = self.flags.add_dirs(client, Some(environment))?;
+        if !add_dirs.is_empty() {
+            session.set("add_dirs", add_dirs);
         }
         // Runs in a new place get this shell's variables, as those of a new schedule would.
         if !session.0.is_empty() && old_environment != Some(environment) {
@@ -217,6 +226,9 @@ impl Setting {
             Self::Timeout => schedule.reset(&["timeout_seconds"]),
             Self::Model => session.reset(&["model"]),
             Self::Agent => session.reset(&["agent"]),
+            Self::Effort => session.reset(&["effort"]),
+            Self::Tools => session.reset(&["allowed_tools"]),
+            Self::AddDir => session.reset(&["add_dirs"]),
             Self::Worktree => session.reset(&["worktree", "pull_request", "base"]),
             Self::Pr => session.reset(&["pull_request"]),
             Self::Base => session.reset(&["base"]),

@@ -1,9 +1,18 @@
 //! The flags that `schedule add` and `schedule edit` share.
 
-use clap::Args;
-use drover_client::protocol::{Missed, Overlap};
+use std::path::PathBuf;
 
-use crate::flags::values::{parse_choice, parse_seconds};
+use anyhow::Result;
+use clap::Args;
+use drover_client::{
+    Client,
+    protocol::{Effort, Missed, Overlap},
+};
+
+use crate::flags::{
+    folders::server_path,
+    values::{parse_choice, parse_seconds},
+};
 
 #[derive(Args)]
 pub struct ScheduleFlags {
@@ -34,10 +43,31 @@ pub struct ScheduleFlags {
     /// What to do about times that pass while the server is off: run once (the default), skip, or run all
     #[arg(long, value_name = "once|skip|all", value_parser = parse_choice::<Missed>)]
     pub missed: Option<Missed>,
-    /// What to do with a new run while another is going: skip it (the default), queue it, or allow both
+    /// What to do with a new run while another is running: skip it (the default), queue it, or allow both
     #[arg(long, value_name = "skip|queue|allow", value_parser = parse_choice::<Overlap>)]
     pub overlap: Option<Overlap>,
-    /// Fail a run after this long, or with 0 never. A new schedule gets 2h
+    /// Fail a run after this long. 0 means no limit. A new schedule gets 2h
     #[arg(long, value_name = "SPAN", value_parser = parse_seconds)]
     pub timeout: Option<u32>,
+    /// How much the model reasons: none, minimal, low, medium, high, xhigh or max
+    #[arg(long, value_parser = parse_choice::<Effort>, conflicts_with = "session")]
+    pub effort: Option<Effort>,
+    /// Give the agent only these tools, separated by commas
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "session")]
+    tools: Option<Vec<String>>,
+    /// Let the agent work in this folder too. Repeat the flag for each folder that the schedule should have
+    #[arg(long, value_name = "DIR", conflicts_with = "session")]
+    add_dir: Vec<PathBuf>,
+}
+
+impl ScheduleFlags {
+    pub fn allowed_tools(&self) -> Option<Vec<String>> {
+        let names = self.tools.as_ref()?.iter().map(|name| name.trim().to_owned());
+        Some(names.filter(|name| !name.is_empty()).collect())
+    }
+
+    /// The folders of `--add-dir`, as paths in `environment`.
+    pub fn add_dirs(&self, client: &Client, environment: Option<&str>) -> Result<Vec<String>> {
+        self.add_dir.iter().map(|path| server_path(client, environment, path)).collect()
+    }
 }

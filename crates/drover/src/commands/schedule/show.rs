@@ -27,8 +27,8 @@ pub fn print(schedule: &Schedule, format: Format) -> Result<()> {
     };
     let overlap = match definition.overlap {
         Overlap::Queue => "queue: a new run waits until the earlier one has ended",
-        Overlap::Allow => "allow: a new run starts even while another is going",
-        _ => "skip: a new run is skipped while another is going",
+        Overlap::Allow => "allow: a new run starts even while another is running",
+        _ => "skip: a new run is skipped while another is running",
     };
     let timeout =
         definition.timeout_seconds.map(|seconds| if seconds == 0 { "none".into() } else { span_text(seconds) });
@@ -73,7 +73,10 @@ fn session_fields(session: &NewSession) -> Vec<(&'static str, Option<String>)> {
         ("agent", Some(session.agent.as_deref().unwrap_or("the default").to_owned())),
         ("model", Some(session.model.as_deref().unwrap_or("the default").to_owned())),
         ("effort", session.effort.and_then(|effort| serde_json::json!(effort).as_str().map(str::to_owned))),
-        ("tools", session.allowed_tools.as_ref().map(|tools| tools.join(", "))),
+        (
+            "tools",
+            session.allowed_tools.as_ref().map(|tools| if tools.is_empty() { "none".into() } else { tools.join(", ") }),
+        ),
         ("skills in", lines(session.roots.iter().map(folder_text))),
         ("worktree", Some(worktree.to_owned())),
         ("base", session.base.clone()),
