@@ -13,12 +13,14 @@ const WORKFLOW =
   "description: Checks and ships\nsteps:\n- {id: lint, run: echo ok}\n- {id: test, run: echo ok}\n- {id: agree, needs: [lint, test], approval: 'Publish version 2.4?'}\n- {id: publish, needs: [agree], run: echo ok}\n";
 const SETTINGS = [
   "providers",
+  "spending",
   "secrets",
   "keys",
   "mcp",
   "skills",
   "plugins",
   "rules",
+  "forges",
   "notifications",
   "devices",
   "health",
@@ -60,7 +62,7 @@ async function populate(server, model, receiver) {
     workflow: "release",
     session: { cwd: server.project, mode: "full" },
   });
-  await server.api("POST", "/schedules", {
+  const schedule = await server.api("POST", "/schedules", {
     name: "Nightly dependency review",
     cron: "0 3 1 1 *",
     prompt: "Review",
@@ -73,7 +75,10 @@ async function populate(server, model, receiver) {
   return [
     "/inbox",
     ...sessions.map((path) => `/sessions${path}`),
+    "/changes",
     "/schedules",
+    `/schedules/${schedule.id}`,
+    "/set-up",
     "/workflows",
     "/usage",
     "/environments",

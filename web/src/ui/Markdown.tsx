@@ -7,7 +7,18 @@ const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"'
 
 /** Markdown as nodes. HTML in it shows as text, and an image as a link, so nothing runs and nothing is fetched. */
 export function Markdown({ text }: { text: string }) {
-  return useMemo(() => <div class="prose">{drawAll(Lexer.lex(text))}</div>, [text]);
+  return useMemo(() => <div class="prose">{drawAll(withoutSkippedLevels(Lexer.lex(text)))}</div>, [text]);
+}
+
+/** Renumbers the headings from 1, because a screen reader takes a skipped level for missing content. */
+function withoutSkippedLevels(tokens: Token[]): Token[] {
+  let open: number[] = [];
+  return tokens.map((token) => {
+    if (token.type !== "heading") return token;
+    const { depth } = token as Tokens.Heading;
+    open = [...open.filter((above) => above < depth), depth];
+    return { ...token, depth: open.length };
+  });
 }
 
 const drawAll = (tokens: Token[]) => tokens.map((token) => draw(token as MarkedToken));

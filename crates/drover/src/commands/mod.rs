@@ -139,7 +139,7 @@ pub enum Command {
     Agents(agents::Agents),
     /// Connect an editor to Drover, over the Agent Client Protocol on stdio
     Acp(crate::acp::Acp),
-    /// List models with their limits and prices, or set a price
+    /// List the models with their limits and prices, or choose the default one
     Models(models::Models),
     /// List, add, change, test and remove model providers
     #[command(visible_alias = "provider")]
