@@ -40,7 +40,7 @@ test("a schedule is made, shown, edited, paused and deleted", async ({ page, ser
 
   await page.getByRole("link", { name: "Check the logs" }).click();
   const main = page.getByRole("main");
-  for (const text of ["and <b>report</b>", server.project, "Auto: free in the sandbox", "2:30", "2 hours"])
+  for (const text of ["and <b>report</b>", server.project, "Auto: works in the sandbox", "2:30", "2 hours"])
     await expect(main).toContainText(text);
   await inspect(page, "schedule");
 

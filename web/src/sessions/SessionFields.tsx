@@ -6,7 +6,7 @@ export const MODES: Record<Schemas["Mode"], string> = {
   "read-only": "Read-only: changes nothing",
   plan: "Plan: proposes first",
   ask: "Ask: before each change",
-  auto: "Auto: free in the sandbox",
+  auto: "Auto: works in the sandbox",
   full: "Full: no sandbox, never asks",
 };
 

@@ -18,7 +18,10 @@ impl State {
 
     fn state_with_whole_detail(&self) -> (SessionState, String) {
         if let Some(asked) = self.open_interactions().next() {
-            return (SessionState::NeedsYou, asked.request.title.clone());
+            // The title of a command's approval names only its folder.
+            let call = asked.call_id.as_ref().and_then(|id| self.call(id));
+            let command = call.filter(|call| call.call.name == "shell").map(describe_call);
+            return (SessionState::NeedsYou, command.unwrap_or_else(|| asked.request.title.clone()));
         }
         match self.status() {
             Status::Waiting => (SessionState::Waiting, self.awaited_work()),

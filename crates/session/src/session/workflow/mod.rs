@@ -243,7 +243,7 @@ impl Decider<'_> {
             self.make_call(&name, arguments, CallOrigin::Step { step: step.id.clone(), item: number }, timeout)?;
         if step.kind() == Kind::Approval {
             let workflow = self.state.settings.workflow.as_ref().map_or("", |pinned| &pinned.name);
-            let title = format!("The workflow {workflow} asks, at its step {}", step.id);
+            let title = format!("Workflow {workflow} needs you for step {}", step.id);
             self.open_interaction(self.new_interaction(Some(call), Request::approval(title, question)))?;
         }
         Ok(())
