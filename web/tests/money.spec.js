@@ -99,7 +99,7 @@ test("a provider's test follows its key at once, both ways", async ({ page, serv
   await button(main, "Edit").click();
   await field(page, "Address").fill(moved);
   await button(page.getByRole("dialog"), "Save").click();
-  await expect(page.getByRole("dialog").getByRole("alert")).toContainText("the present key of main would be sent");
+  await expect(page.getByRole("dialog").getByRole("alert")).toContainText("the current key of main would be sent");
   await field(page, "Send the existing key to this server").check();
   await inspect(page, "provider-move");
   await button(page.getByRole("dialog"), "Save").click();

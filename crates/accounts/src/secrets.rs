@@ -157,7 +157,8 @@ impl Secrets {
         let users: Vec<_> =
             settings.providers().iter().filter(|p| p.keys.iter().any(|key| key.name() == name)).collect();
         let is_shadowed = settings.has_variable(name) && users.iter().any(|provider| provider.keys.contains(&variable));
-        let unused = is_shadowed.then(|| format!("the server has a variable {name}, which is used instead"));
+        let unused =
+            is_shadowed.then(|| format!("the server's environment variable {name} is used instead of this secret"));
         let mut used_by: Vec<_> = users.iter().map(|provider| provider.name.clone()).collect();
         let mut entries = settings.entries_using(name);
         entries.retain(|entry| used_by.iter().all(|provider| *entry != format!("providers.{provider}")));

@@ -67,7 +67,7 @@ impl Channels {
             // This comes first, so that no task works with what is left of an earlier channel. With a full disk, the
             // channels are served all the same.
             if let Err(error) = self.follow_declarations().await {
-                tracing::warn!("cannot record which channels there are: {error}");
+                tracing::warn!("cannot save the list of channels: {error}");
             }
             // The targets are the notification channels in the settings, and the devices that take push messages.
             let names: Vec<_> = retry_store(|| self.targets()).await.into_keys().collect();

@@ -133,7 +133,7 @@ impl Channels {
             }
             _ => Err(Error::Conflict {
                 code: "no_secret",
-                detail: format!("{name} is not a webhook whose secret Drover created"),
+                detail: format!("{name} has no signing secret that Drover created; only a webhook can have one"),
             }),
         }
     }

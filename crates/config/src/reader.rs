@@ -85,8 +85,8 @@ impl de::Error for Fault {
         };
         let wanted = wanted.to_string();
         let wanted = match wanted.as_str() {
-            "u32" | "u64" => "a whole number from 0",
-            "a nonzero u32" | "a nonzero u64" => "a whole number from 1",
+            "u32" | "u64" => "a whole number, 0 or more",
+            "a nonzero u32" | "a nonzero u64" => "a whole number, 1 or more",
             "f64" => "a number",
             "a boolean" => "true or false",
             "a string" => "text in quotes",

@@ -168,7 +168,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 pub(crate) fn amount<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
     let number = f64::deserialize(deserializer)?;
     if number < 0.0 {
-        return Err(de::Error::custom(format_args!("found {number}; use a number from 0")));
+        return Err(de::Error::custom(format_args!("found {number}; use a number, 0 or more")));
     }
     Ok(Some(number))
 }

@@ -40,7 +40,7 @@ pub async fn state(store: &Store, id: &SessionId) -> Result<State> {
 pub fn fold<'a>(state: &'a mut Option<State>, at: Timestamp, event: &EventData) -> Result<&'a State, String> {
     match state {
         Some(state) => state.apply(at, event).map(|()| &*state).map_err(|error| error.to_string()),
-        None => Ok(state.insert(State::begin(event).map_err(|_| "a log begins with session.created")?)),
+        None => Ok(state.insert(State::begin(event).map_err(|_| "a log must begin with session.created")?)),
     }
 }
 

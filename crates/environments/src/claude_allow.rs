@@ -244,7 +244,7 @@ impl Entry {
         let unused = |why: &str| InventoryItem::unused(InventoryKind::Permission, &name, &source, why);
         let used = InventoryItem::used(InventoryKind::Permission, &name, &source);
         let Translation { rules, problem } = &self.translation;
-        let own_rule = "if you need it, add a rule of Drover's with `drover policy allow`";
+        let own_rule = "if you need it, add a Drover rule with `drover policy allow`";
         match (self.standing, problem) {
             (Standing::Overruled(why), _) => unused(why),
             (Standing::Untrusted, _) => {

@@ -150,7 +150,7 @@ pub(crate) async fn read(
     if gathered.is_truncated
         && let Some(file) = files.last()
     {
-        let document = Err("Claude Code's settings are too large together".to_owned());
+        let document = Err("Claude Code's settings files are too large in total".to_owned());
         settings.push(ClaudeSettings {
             file: file.clone(),
             resolved_path: file.path.clone(),

@@ -269,7 +269,7 @@ impl Workspace {
         }
         policy_context.resolved_paths.extend(found.resolved_paths);
         if found.has_too_many_matches && is_sandboxed {
-            let why = "the rules' globs match too many files for the sandbox to guard each";
+            let why = "the rules' patterns match too many files for the sandbox to protect each one";
             policy_context
                 .rules
                 .push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });

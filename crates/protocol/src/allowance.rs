@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{Budget, CallId, SessionId};
 
-/// A reading of the counters that `[turn_limits]` and a run's budget bound.
+/// A reading of the counters that `[turn_limits]` and a run's budget limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
@@ -20,7 +20,7 @@ pub struct TurnCounters {
     pub children: u64,
 }
 
-/// Says whose turn a session's work counts toward, and from where the limits count.
+/// The turn that a session's work counts toward, and the counter values from which its limits are measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Allowance {
@@ -59,7 +59,7 @@ pub struct TurnHeld {
     pub next: TurnCounters,
     /// Which limit it is, in words.
     pub reason: String,
-    /// Whether it is a limit of the run. Nobody is asked about one of those: the turn fails, and so do those above it.
+    /// Whether it is a limit of the run. If so, nobody is asked: the turn fails, and so do its ancestors' turns.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub ends_run: bool,
 }

@@ -51,7 +51,7 @@ pub enum ChangeRequest {
     Merge { force: bool },
     /// The setting `auto_merge` wants its pull request merged.
     AutoMerge,
-    /// Open or update its pull request, and continue with one that waits for a person.
+    /// Open or update its pull request, and continue work on a pull request that waits for a person.
     PullRequest { force: bool },
     /// Run its check again.
     Check,
@@ -78,20 +78,21 @@ pub enum ChangeAction {
     Update { source: UpdateSource },
     /// Merge into the base branch in the user's repository. If a `tree` is given, the result must be that tree.
     Land { force: bool, tree: Option<String> },
-    /// Set the change's branch on the forge to `commit`. The branch must be missing there, lead to that commit, or
-    /// stand at one of those in `replaces`, which are Drover's own.
+    /// Set the change's branch on the forge to `commit`. The branch must be missing there, be at an ancestor of that
+    /// commit, or be at one of the commits in `replaces`, which Drover pushed.
     Push { commit: String, replaces: Vec<String>, force: bool },
     /// Open the pull request, as a draft.
     Open,
     /// Write the proof into the pull request. With `draft`, also make it a draft or mark it ready.
     Describe { draft: Option<bool> },
-    /// Comment on the pull request, in a `thread` or below it all. The comment carries `key`, by which it is found again.
+    /// Comment on the pull request, in a `thread` or in the main conversation. The comment carries `key`, by which it
+    /// is found again.
     Reply { key: String, thread: Option<String>, text: String },
-    /// Have the forge merge the pull request, if it still stands at `commit`.
+    /// Have the forge merge the pull request, if it still points to `commit`.
     MergePullRequest { commit: String },
     /// Close the open pull request of the change's branch, if there is one.
     ClosePullRequest,
-    /// Delete the change's branch on the forge, if it stands at one of these commits.
+    /// Delete the change's branch on the forge, if it points to one of these commits.
     DeleteBranch { commits: Vec<String> },
     /// Remove the worktree. With `keeps_work`, what is not in the commit `published` stays on a branch.
     RemoveWorktree { keeps_work: bool, published: Option<String> },
@@ -214,7 +215,7 @@ pub struct PullRequestObserved {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PullRequestView {
     pub state: PullRequestState,
-    /// The commit at which its branch stands.
+    /// The commit that its branch points to.
     pub head: String,
     pub draft: bool,
     /// The commit of the base branch, if the forge says that the two conflict or cannot say.
@@ -226,7 +227,7 @@ pub struct PullRequestView {
     /// Whether so many hours have passed since the push that each check should have a result.
     #[serde(default)]
     pub is_overdue: bool,
-    /// How many people who may write approve of it.
+    /// How many people with write access have approved it.
     pub approvals: u32,
     /// Whether one of them asks for changes.
     pub changes_requested: bool,
@@ -297,7 +298,7 @@ pub struct ChangeSentBack {
     pub checks: Vec<String>,
 }
 
-/// The other open changes that this one conflicts with are now these.
+/// The new list of the other open changes that this one conflicts with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChangeOverlapped {

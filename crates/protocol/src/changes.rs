@@ -126,7 +126,7 @@ pub struct ReviewResult {
     /// Whether the files have changed since.
     pub stale: bool,
     pub tree: Option<String>,
-    /// What it found, also if it passed the work.
+    /// What it found, even if it approved the work.
     pub findings: String,
 }
 
@@ -313,8 +313,8 @@ pub struct ChangeQuery {
     pub limit: Option<u32>,
 }
 
-/// The body of `POST /changes/{id}/pull_request`. It opens or updates the pull request, and has Drover continue with
-/// one that waits for a person.
+/// The body of `POST /changes/{id}/pull_request`. It opens or updates the pull request, and has Drover continue work on
+/// a pull request that waits for a person.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]

@@ -35,7 +35,7 @@ pub struct MessageSent {
     pub call_id: Option<CallId>,
 }
 
-/// The turn that took up a message has ended, or no turn will.
+/// The turn that handled a message has ended, or no turn will.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChildAnswered {

@@ -44,7 +44,7 @@ pub struct Device {
     pub seen_at: Timestamp,
 }
 
-/// The body of `PATCH /devices/{id}`, which gives the [`Device`]. What is left out stays as it is.
+/// The body of `PATCH /devices/{id}`, which returns the [`Device`]. What is left out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -67,7 +67,7 @@ pub struct NewPairingCode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PairingCode {
-    /// Its id in `GET /pairing-codes`. It lets nobody in.
+    /// Its id in `GET /pairing-codes`. It cannot be used to sign in.
     #[serde(default)]
     pub id: String,
     /// Six digits; or with `link_only`, the secret that ends the link.
@@ -78,7 +78,7 @@ pub struct PairingCode {
     pub expires_at: Timestamp,
 }
 
-/// A pairing code that can still be used. `GET /pairing-codes` gives a page of them.
+/// A pairing code that can still be used. `GET /pairing-codes` returns a page of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct UnusedPairingCode {
@@ -96,7 +96,7 @@ pub struct NewDevice {
     /// The digits, or the secret that ends a link.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<Hidden>,
-    /// The server's password, which returns the device the role `owner`.
+    /// The server's password, which gives the device the role `owner`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password: Option<Hidden>,
 }

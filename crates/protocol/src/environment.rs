@@ -12,7 +12,7 @@ use crate::{Health, Hidden, SessionId, Timestamp};
 /// The id of the server's own machine.
 pub const LOCAL: &str = "local";
 
-/// `GET /environments/{id}`. `POST …/test` and `…/deploy` give it too, once they have an outcome.
+/// `GET /environments/{id}`. `POST …/test` and `…/deploy` return it too, when they have finished.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Environment {
@@ -50,7 +50,7 @@ pub struct NewEnvironment {
     pub token: Option<Hidden>,
     /// For a `url`: the SHA-256 of the one certificate to accept.
     pub fingerprint: Option<String>,
-    /// A command line that runs its further arguments there, such as `docker exec -i box`.
+    /// A command line that runs the arguments that follow it in that environment, such as `docker exec -i box`.
     pub command: Option<Vec<String>>,
     /// The build of Drover to copy to that machine, if the server's own would not run there.
     pub binary: Option<String>,

@@ -32,10 +32,10 @@ pub enum ExpansionPart {
     /// An inline command.
     Command {
         command: String,
-        /// The arguments that could not stand in the command without being read as code.
+        /// The arguments that could not be put in the command without being read as code.
         #[schema(value_type = std::collections::BTreeMap<String, String>)]
         variables: Variables,
-        /// Whether exit code 1 is a result and no failure, as it is for `grep`.
+        /// Whether exit code 1 is a result and not a failure, as it is for `grep`.
         may_exit_with_one: bool,
     },
 }
@@ -62,7 +62,7 @@ pub struct FileMention {
     pub limit: Option<u32>,
 }
 
-/// A call of the `skill` tool waits for an expansion, which returns it its result.
+/// A call of the `skill` tool waits for an expansion, which provides its result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ExpansionStarted {

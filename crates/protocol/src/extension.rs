@@ -36,8 +36,8 @@ impl std::fmt::Display for Health {
     }
 }
 
-/// An MCP server. `GET /mcp` starts those that are idle, and gives a page of them. `GET /mcp/{name}/logs` returns one's
-/// log.
+/// An MCP server. `GET /mcp` starts those that are idle, and returns a page of them. `GET /mcp/{name}/logs` returns
+/// one's log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct McpServer {
@@ -88,7 +88,7 @@ pub struct LoginPage {
     pub url: String,
 }
 
-/// The body of `POST /mcp/{name}/callback`, which stores the tokens and gives the [`McpServer`].
+/// The body of `POST /mcp/{name}/callback`, which stores the tokens and returns the [`McpServer`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct LoginCallback {

@@ -14,7 +14,7 @@ pub struct InstructionsLoaded {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct InstructionFile {
-    /// With links resolved. Elsewhere than on the server's own machine it starts with `ENVIRONMENT:`.
+    /// With links resolved. On any machine except the server's, it starts with `ENVIRONMENT:`.
     pub path: String,
     /// Changes when the file does, which is then given again.
     pub digest: String,
@@ -36,7 +36,8 @@ pub struct InstructionFile {
     /// The path that the agent has worked on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trigger: Option<String>,
-    /// Set if the text is no file's, and lists skills: the folder that they are for, from the working folder.
+    /// Set if the text is a list of skills and not a file: the folder that they are for, relative to the working
+    /// folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skills_of: Option<String>,
 }

@@ -128,7 +128,7 @@ pub struct Resolution {
     /// The answer to a question or a form, with `submit`.
     pub content: Option<Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    /// With `allow`: where the request's `rules` hold from now on.
+    /// With `allow`: where the request's `rules` apply from now on.
     pub scope: Option<Scope>,
 }
 

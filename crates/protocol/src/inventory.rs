@@ -13,7 +13,7 @@ pub struct InventoryItem {
     /// Where it is declared: a path, or the name of a plugin.
     pub source: String,
     pub in_use: bool,
-    /// Why it is not in use. For one that is, any limit to that, such as the paths that a rule is for.
+    /// Why it is not in use. If it is in use, any limit on its use, such as the paths that a rule is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// What to do so that it is used. It is absent if nothing is wrong, for example when the person turned the item

@@ -27,7 +27,7 @@ pub struct CommandDetached {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct CommandEnding {
     pub call_id: CallId,
-    /// Whether it has ended by itself. If so, any daemon that it has left runs on.
+    /// Whether it has ended by itself. If so, any daemon that it has left keeps running.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[serde(rename = "exited")]
     pub has_exited: bool,

@@ -41,7 +41,7 @@ pub struct Lineage {
     /// The hooks of its role, after those of its ancestors' roles.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub role_hooks: Vec<RoleHooks>,
-    /// The skills that its ancestors had used when they started it. Their hooks hold for it too.
+    /// The skills that its ancestors had used when they started it. Their hooks apply to it too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skills: Vec<String>,
     /// Which of the tools `schedule`, `workflow` and `cluster` its role grants. A child has these only by such a grant.

@@ -107,11 +107,11 @@ pub struct Message {
     /// The parent or the schedule that sent it, and is told how its turn ends.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub from: Option<SessionId>,
-    /// The options for the turn that takes it up.
+    /// The options for the turn that handles it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[serde(rename = "terms")]
     pub turn_options: Box<TurnOptions>,
-    /// What a user's message brings in besides its text.
+    /// What a user's message loads besides its text.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub expansion: Box<MessageExpansion>,
     /// The number of the model call that wrote it. The message replaces the deltas that have this number.
@@ -272,7 +272,7 @@ impl AddAssign for Usage {
     }
 }
 
-/// The options that a message sets for the turn that takes it up.
+/// The options that a message sets for the turn that handles it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct TurnOptions {

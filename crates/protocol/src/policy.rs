@@ -60,8 +60,8 @@ pub struct Rule {
     pub verdict: Verdict,
     pub subject: Subject,
     pub pattern: String,
-    /// The only project in which it holds: a repository's root, or else a workspace. Elsewhere than on the server's own
-    /// machine it starts with `ENVIRONMENT:`. `PUT /policy` takes any folder of the project, and stores this form.
+    /// The only project in which it holds: a repository's root, or else a workspace. On any machine except the
+    /// server's, it starts with `ENVIRONMENT:`. `PUT /policy` takes any folder of the project, and stores this form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
     /// Where it comes from, if it is not one of the policy's own: for instance a rule in Claude Code's settings. Such a
@@ -104,7 +104,7 @@ impl FromStr for Rule {
     }
 }
 
-/// `GET /policy`. `PUT` takes it back changed, with the revision that was read; a stale one gets 409.
+/// `GET /policy`. `PUT` accepts a changed copy, with the revision that was read; a stale one gets 409.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[cfg_attr(feature = "internal", serde(deny_unknown_fields))]
@@ -124,10 +124,10 @@ pub struct Trust {
     /// The rules in the project's settings. Those that ask or deny hold even after the settings have changed, so that
     /// an agent cannot drop them.
     pub rules: Vec<Rule>,
-    /// Its hooks, by the path of their file. They go on running after a change, too.
+    /// Its hooks, by the path of their file. They keep running even after the settings change.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hooks: BTreeMap<String, serde_json::Value>,
-    /// Likewise the hooks of its skills, by the skill's name.
+    /// The trusted hooks of its skills, by the skill's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub skill_hooks: BTreeMap<String, serde_json::Value>,
     /// The hash of the `env` that its Claude Code settings give to hooks and commands, if they have one.
@@ -170,8 +170,8 @@ pub struct Project {
     pub model: Option<String>,
     /// Why its settings cannot be read.
     pub error: Option<String>,
-    /// The rules that hold there besides the policy's: those of Claude Code's settings. Of the repository's, those that
-    /// allow are here only once they are trusted.
+    /// The rules that apply there besides the policy's: those of Claude Code's settings. Of the repository's, those
+    /// that allow are here only once they are trusted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
     /// Warnings about rules that do not apply there as they are written.

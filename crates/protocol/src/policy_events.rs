@@ -24,7 +24,7 @@ pub struct PolicyDecided {
     pub person: Option<String>,
 }
 
-/// What a hook has put in the place of a call's arguments.
+/// What a hook has put in place of a call's arguments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ChangedCall {

@@ -6,12 +6,12 @@ use utoipa::ToSchema;
 
 use crate::{Hidden, Price};
 
-/// A provider that is set up or in use. `GET /providers` gives all of them, on one page.
+/// A provider that is set up or in use. `GET /providers` returns all of them, on one page.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ProviderInfo {
     pub name: String,
-    /// The API that it speaks, such as `chat`. Null if its entry in `config.toml` cannot be read.
+    /// The API that it uses, such as `chat`. Null if its entry in `config.toml` cannot be read.
     pub api: Option<String>,
     /// Its address, without any query. Null if its entry cannot be read.
     pub base_url: Option<String>,
@@ -56,13 +56,13 @@ pub struct ProviderRemoval {
     pub removes_default_model: bool,
 }
 
-/// A model and its price. `GET /prices` gives a list of them, on one page.
+/// A model and its price. `GET /prices` returns a list of them, on one page.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ModelPrice {
     /// `provider/model`.
     pub model: String,
-    /// Null if the price is unknown. No budget in dollars counts such a model.
+    /// Null if the price is unknown. Calls to such a model do not count toward budgets in dollars.
     pub price: Option<Price>,
     /// Whether `config.toml` sets any of its prices.
     pub is_custom: bool,

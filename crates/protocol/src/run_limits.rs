@@ -8,13 +8,13 @@ use utoipa::ToSchema;
 
 use crate::{Budget, Rule, TurnCounters};
 
-/// What holds for one run, besides the policy and the settings.
+/// The rules and limits for one run, in addition to the policy and the settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
 #[cfg_attr(feature = "internal", serde(deny_unknown_fields))]
 pub struct RunLimits {
-    /// More rules for the policy. One that allows loses against any rule that asks or denies.
+    /// More rules for the policy. Any rule that asks or denies overrides a rule that allows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
     /// The run fails once it has spent this much.

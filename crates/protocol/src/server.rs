@@ -48,7 +48,7 @@ pub struct ServerStatus {
     pub running: u64,
     /// How many sessions wait for a person or a clock.
     pub waiting: u64,
-    /// How many schedules may yet run.
+    /// How many schedules can still run.
     #[serde(default)]
     pub schedules: u64,
     /// The quarantined sessions: those whose log cannot be replayed.
@@ -60,7 +60,7 @@ pub struct ServerStatus {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ProviderStatus {
     pub name: String,
-    /// The API that it speaks, such as `chat` or `anthropic`.
+    /// The API that it uses, such as `chat` or `anthropic`.
     pub api: String,
     pub base_url: String,
     /// Why it cannot be used.
@@ -145,7 +145,7 @@ pub struct Process {
     pub left_behind: bool,
 }
 
-/// The body of `POST /shutdown`, which returns a page of the processes that go on running (or with `all`, that were
+/// The body of `POST /shutdown`, which returns a page of the processes that keep running (or with `all`, that were
 /// ended).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

@@ -52,7 +52,7 @@ impl fmt::Display for Status {
     }
 }
 
-/// `GET /sessions/{id}`. `DELETE` on the same route purges it (204).
+/// `GET /sessions/{id}`. `DELETE` on the same route deletes it permanently (204).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Session {
@@ -199,7 +199,7 @@ pub struct SessionPatch {
     pub cwd: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
-    /// An empty name stands for the model that a new session would get.
+    /// An empty name means the model that a new session would get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -16,7 +16,7 @@ pub enum SessionState {
     #[default]
     New,
     Running,
-    /// It has asked a person something, or its change cannot go on without one.
+    /// It has asked a person something, or its change cannot continue without a person.
     NeedsYou,
     /// It waits for a child, a command, a provider or a clock.
     Waiting,

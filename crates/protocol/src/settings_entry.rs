@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::Hidden;
 
-/// `GET /settings/{section}/{name}`. `GET /settings/{section}` gives a page of them, in which more values are hidden.
+/// `GET /settings/{section}/{name}`. `GET /settings/{section}` returns a page of them, in which more values are hidden.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SettingsEntry {
@@ -19,12 +19,12 @@ pub struct SettingsEntry {
     pub address: Option<String>,
     /// What is wrong with it in the file.
     pub error: Option<String>,
-    /// Its values in force, with `(hidden)` in place of secrets. Null if it has never been valid.
+    /// Its current values, with `(hidden)` in place of secrets. Null if it has never been valid.
     #[schema(value_type = Option<Object>)]
     pub entry: Value,
 }
 
-/// The body of `PATCH /settings/{section}/{name}`, which gives the [`SettingsEntry`].
+/// The body of `PATCH /settings/{section}/{name}`, which returns the [`SettingsEntry`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]

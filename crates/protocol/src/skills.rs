@@ -46,14 +46,15 @@ pub struct Skill {
     pub manual: bool,
 }
 
-/// Names the folder or the session whose extensions a request is about. With neither, it means what every session has.
+/// Names the folder or the session whose extensions a request is about. With neither, the request is about the
+/// extensions that every session has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[into_params(parameter_in = Query)]
 pub struct PlaceQuery {
     pub cwd: Option<String>,
     pub environment: Option<String>,
-    /// A session's id, in place of those two. It adds the roots that the session has found.
+    /// A session's id, instead of a folder and an environment. It adds the roots that the session has found.
     pub session_id: Option<String>,
     /// For skills: only those of this authority.
     #[param(inline)]

@@ -38,10 +38,10 @@ pub struct TurnPrepared {
     /// Those of the tools that are not Drover's own. Left out if unchanged since the turn before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declarations: Option<Vec<Declaration>>,
-    /// Whether `Stop` hooks must run before the turn may end. `stop.checked` returns their result.
+    /// Whether `Stop` hooks must run before the turn may end. `stop.checked` contains their result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_stop: bool,
-    /// The other events of the session's life for which it has hooks. `hooks.ran` returns their results.
+    /// The other events of the session's life for which it has hooks. `hooks.ran` contains their results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hook_events: Vec<String>,
     /// The counts from which the turn's limits are measured. Only a session with no parent has them here: a child gets
@@ -92,7 +92,7 @@ pub struct TurnStopping {
 pub struct TurnFinished {
     pub turn: u32,
     pub outcome: TurnOutcome,
-    /// The answer; what there was of it when interrupted; or why the turn failed.
+    /// The answer, the partial answer of an interrupted turn, or why the turn failed.
     pub text: String,
     pub usage: Usage,
     /// From the turn's start, waiting included.
@@ -183,7 +183,7 @@ impl StepFailed {
     }
 }
 
-/// A run of model calls that have failed because the provider is down, or has put a limit on requests.
+/// A series of model calls that have failed because the provider is down, or has put a limit on requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Outage {
@@ -245,7 +245,7 @@ pub struct ToolStarted {
     pub call_id: CallId,
     pub name: String,
     pub input: Value,
-    /// Identifies one life of the executor, the process that runs the call. The call is never sent to another.
+    /// Identifies one run of the executor, the process that runs the call. The call is never sent to another.
     pub executor: String,
     pub environment: String,
     /// Whether it is a command that runs in the sandbox.
@@ -275,7 +275,7 @@ pub struct ToolFinished {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct FileVersion {
-    /// With links resolved. Elsewhere than on the server's own machine it starts with `ENVIRONMENT:`.
+    /// With links resolved. On any machine except the server's, it starts with `ENVIRONMENT:`.
     pub path: String,
     /// SHA-256, in hexadecimal.
     pub digest: String,

@@ -51,7 +51,7 @@ pub struct Diff {
     /// Why a rewind would be incomplete. It is then refused, unless it is `partial`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
-    /// Whether a rewind with `force` would take back more.
+    /// Whether a rewind with `force` would undo more.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub can_force: bool,
     /// The folders with plain copies of what a rewind has overwritten.
@@ -96,7 +96,7 @@ pub enum ChangeKind {
     Unknown,
 }
 
-/// The body of `POST /sessions/{id}/rewind`, which returns a [`Diff`] once the files are back.
+/// The body of `POST /sessions/{id}/rewind`, which returns a [`Diff`] once the files are restored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
@@ -113,7 +113,7 @@ pub struct Rewind {
     pub partial: bool,
 }
 
-/// The files are being put back. `rewind.failed` follows, or else `session.rewound` and `files.restored`.
+/// The files are being restored. `rewind.failed` follows, or else `session.rewound` and `files.restored`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct RewindStarted {
@@ -127,14 +127,14 @@ pub struct RewindStarted {
     pub partial: bool,
 }
 
-/// The files could not be put back. The conversation stays as it is.
+/// The files could not be restored. The conversation stays as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct RewindFailed {
     pub reason: String,
 }
 
-/// The conversation is back as it was before a turn. Later turns go on counting from the highest.
+/// The conversation is back as it was before a turn. Later turns are numbered from the highest turn so far.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SessionRewound {
@@ -147,7 +147,7 @@ pub struct SessionRewound {
     pub id: Option<String>,
 }
 
-/// The files are back. This is the last event of a rewind.
+/// The files have been restored. This is the last event of a rewind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct FilesRestored {
@@ -178,7 +178,7 @@ pub struct SessionForked {
     pub from: SessionId,
 }
 
-/// A session's own checkout. `POST /sessions/{id}/merge` and `/discard` end it, and give the session.
+/// A session's own checkout. `POST /sessions/{id}/merge` and `/discard` end it, and return the session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Worktree {

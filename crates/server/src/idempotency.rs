@@ -84,7 +84,7 @@ impl Receipts {
         let session = parts.extensions.get::<SessionId>().cloned();
         // The change is durable, so the reply is true even if its receipt cannot be kept.
         if let Err(error) = self.store.put_receipt(key, session, receipt, Timestamp::now()).await {
-            tracing::warn!("cannot keep a receipt: {error}");
+            tracing::warn!("cannot save the reply for an Idempotency-Key: {error}");
         }
         Ok(Response::from_parts(parts, body.into()))
     }

@@ -56,7 +56,7 @@ pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> L
         text: skills.iter().map(|skill| catalog_line(skill, max_bytes)).collect(),
         warning: left_out.first().map(|first| {
             format!(
-                "{} skills, from {} on, do not fit in the model's catalog; `$name` still loads one",
+                "{} skills, starting with {}, do not fit in the model's catalog; `$name` still loads one",
                 left_out.len(),
                 first.name
             )

@@ -249,7 +249,7 @@ impl Devices {
 fn checked_name(name: &str) -> Result<String> {
     let name = name.trim();
     if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
-        let rule = format!("a device's name has 1 to {MAX_NAME_CHARACTERS} characters, on one line");
+        let rule = format!("a device's name must have 1 to {MAX_NAME_CHARACTERS} characters, on one line");
         return Err(Error::invalid("bad_name", rule));
     }
     Ok(name.to_owned())

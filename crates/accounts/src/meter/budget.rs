@@ -114,7 +114,10 @@ impl AppliedBudget {
                 caller.name
             ),
             "workflow" => format!("the issue's or the workflow's budget is spent ({figures})"),
-            scope => format!("the {scope}'s budget is spent ({figures}); budgets.{scope} in config.toml sets it"),
+            scope => format!(
+                "the {scope}'s budget is spent ({figures}); to raise it, change budgets.{scope} in config.toml or use \
+                 `drover budgets set`"
+            ),
         }
     }
 

@@ -46,7 +46,7 @@ pub(super) fn exposed_credentials(settings: &Settings, name: &str, patch: &Map<S
         let may_have_other_key = provider.is_none_or(|provider| provider.cloud().is_some());
         let drops_keys = KEY_SETTINGS.iter().all(|setting| patch.contains_key(*setting));
         if names_a_key(&after) || (may_have_other_key && !drops_keys) {
-            return Some(format!("the present key of {name} would be sent to {destination}"));
+            return Some(format!("the current key of {name} would be sent to {destination}"));
         }
     }
     if let Some(preset) = chosen_preset.filter(|preset| !is_same_server(preset.base_url, address))

@@ -33,7 +33,10 @@ impl Removal {
         let mut lost_names = removal.remove_from_aliases(settings);
         if let Some(fast) = settings.fast.as_deref().filter(|fast| removal.owns(fast) || lost_names.contains(fast)) {
             removal.patch["fast"] = Value::Null;
-            removal.say(format!("The model for titles and summaries, {fast}, is unset. Sessions use their own."));
+            removal.say(format!(
+                "The model for titles and summaries, {fast}, is removed from the settings. Each session uses its own \
+                 model instead."
+            ));
             lost_names.push(FAST);
         }
         if let Some(model) = settings.model.as_deref().filter(|model| removal.owns(model) || lost_names.contains(model))
@@ -106,7 +109,7 @@ impl Removal {
                  (`drover stop`)"
             ),
             None if self.description.effects.is_empty() => {
-                format!("there is nothing to remove: Drover knows {name} by itself, and no setting names it")
+                format!("there is nothing to remove: {name} is built into Drover, and no setting names it")
             }
             None => return Ok(()),
         };

@@ -275,7 +275,7 @@ fn translate_questions(params: &Value) -> Result<Translated, Refusal> {
         asked.push(Question { text: question, choices: options, takes_any_text: is_other, is_secret });
     }
     if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
-        return Err(Refusal::Invalid("two questions have one id"));
+        return Err(Refusal::Invalid("two questions have the same id"));
     }
     let is_dismissible = false;
     let call = agent_call(NO_RESULT_ID, "ask", json!({"questions": params.questions}));

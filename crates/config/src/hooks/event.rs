@@ -117,7 +117,7 @@ impl HookEvent {
     /// In Claude Code such a hook makes or removes the worktree itself. Here it would make a second one beside Drover's.
     pub fn why_only_in_own_files(self) -> Option<&'static str> {
         matches!(self, Self::WorktreeCreate | Self::WorktreeRemove).then_some(
-            "Drover creates and removes its worktrees itself; have the hook work on `worktree_path`, and declare it \
+            "Drover creates and removes its worktrees itself; make the hook work on `worktree_path`, and declare it \
              in .drover/hooks.json or ~/.drover/hooks.json",
         )
     }

@@ -54,7 +54,9 @@ impl Hooks {
             for moment in guards.filter(|moment| excess.iter().any(|hook| hook.moment == *moment)) {
                 found.hooks.push(Hook::broken(moment, source, &why));
             }
-            found.unused.extend(excess.iter().map(|hook| hook.unused(&why).with_remedy("join some into one script")));
+            found
+                .unused
+                .extend(excess.iter().map(|hook| hook.unused(&why).with_remedy("combine some hooks into one script")));
             found.warnings.push(format!("{}: {why}", source.name));
         }
         let env = settings_env(document);

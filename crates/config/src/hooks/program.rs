@@ -27,7 +27,9 @@ impl HookProgram {
             None | Some(Value::Null) => {
                 if let Some(shell) = text_field(declared, "shell")?.filter(|shell| !shell.eq_ignore_ascii_case("bash"))
                 {
-                    return Err(format!("it is for the shell {shell:?}; name that as `command`, with `args`"));
+                    return Err(format!(
+                        "it is for the shell {shell:?}; set `command` to that shell, and pass the script in `args`"
+                    ));
                 }
                 let words = command.split_whitespace().map(str::to_owned).collect();
                 (Self::Shell(command), words)

@@ -34,13 +34,13 @@ const MAX_LINE_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
 pub struct Acp {
-    /// What drives new sessions [default: native]
+    /// The agent for new sessions [default: native]
     #[arg(long)]
     agent: Option<String>,
-    /// provider/model, or an alias
+    /// The model for new sessions: provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
-    /// How much new sessions may do unasked: read-only, plan, ask, auto or full
+    /// What new sessions may do without approval: read-only, plan, ask, auto or full
     #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
 }

@@ -114,7 +114,7 @@ enum Action {
         /// The device's id, or the start of it
         id: String,
     },
-    /// Sign a device out. It must be paired again to come back
+    /// Sign a device out. It must be paired again to sign in
     #[command(visible_alias = "remove")]
     Revoke {
         /// The device's id, or the start of it

@@ -112,7 +112,7 @@ fn summary(interaction: &Interaction, columns: usize) -> String {
         lines.push(labelled("", &format!("{} {}", style("│").dim(), style(shown).cyan())));
     }
     if is_cut {
-        lines.push(labelled("", &format!("This is only a part. `drover inbox {id}` shows all of it.")));
+        lines.push(labelled("", &format!("This item is shortened. `drover inbox {id}` shows all of it.")));
     } else if request.diff.is_some() {
         lines.push(labelled("", &format!("`drover inbox {id}` shows the diff.")));
     } else if ask::fields(interaction).any(|field| request.kind == InteractionKind::Form || !field.options().is_empty())
@@ -130,7 +130,7 @@ fn summary(interaction: &Interaction, columns: usize) -> String {
 pub struct Allow {
     /// The id from `drover inbox`, or the start of it
     id: String,
-    /// Also allow the same from now on: session, project or always. `drover inbox ID` shows the rules that this adds
+    /// Also allow the same action from now on: session, project or always. `drover inbox ID` shows the new rules
     #[arg(long, value_parser = parse_choice::<Scope>)]
     scope: Option<Scope>,
 }

@@ -44,11 +44,15 @@ enum Action {
     },
     /// Revoke a key. This cannot be undone
     #[command(visible_alias = "remove")]
-    Revoke { name: String },
+    Revoke {
+        /// The key's name
+        name: String,
+    },
 }
 
 #[derive(Args)]
 struct KeyFlags {
+    /// The key's name
     name: String,
     /// A model or alias that it may use; 'main/*' means all of that provider's. Can be repeated [default: all]
     #[arg(long = "model", value_name = "MODEL")]

@@ -154,7 +154,7 @@ pub enum Command {
     Usage(usage::Usage),
     /// Store API keys and other secrets, encrypted
     Secrets(secrets::Secrets),
-    /// Manage the keys with which other programs call models through Drover
+    /// Manage the keys that other programs use to call models through Drover
     Keys(keys::Keys),
     /// Open the web app, signed in
     Open(devices::Open),

@@ -60,6 +60,7 @@ enum Action {
     },
     /// Fetch the newest version of a plugin, or change its options, and review it before it is installed
     Upgrade {
+        /// The plugin's name, from `drover plugins`
         name: String,
         /// Another branch, tag or commit
         #[arg(long)]
@@ -68,9 +69,15 @@ enum Action {
         flags: InstallFlags,
     },
     /// Remove a plugin, and stop what it runs
-    Remove { name: String },
+    Remove {
+        /// The plugin's name, from `drover plugins`
+        name: String,
+    },
     /// Show the latest output of a plugin's background services
-    Logs { name: String },
+    Logs {
+        /// The plugin's name, from `drover plugins`
+        name: String,
+    },
 }
 
 #[derive(Args)]
@@ -88,7 +95,7 @@ struct InstallFlags {
     /// Set one of the plugin's options
     #[arg(long = "option", value_name = "KEY=VALUE", value_parser = parse_option)]
     options: Vec<(String, String)>,
-    /// If its marketplace fetches it by a command, run that without asking
+    /// If its marketplace fetches it with a command, run that command without asking
     #[arg(long)]
     allow_command: bool,
     /// Do not ask for confirmation

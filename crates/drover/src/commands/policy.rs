@@ -50,11 +50,13 @@ enum Action {
     Deny(RuleFlags),
     /// Remove a rule, by its number in the list or by its words
     Remove {
+        /// The rule's number from `drover policy`, or its words, such as allow command 'cargo test *'
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         rule: Vec<String>,
     },
     /// Explain whether a command would be allowed, without running it. The exit code is 0 for allow, 1 for deny and 3 for ask
     Check {
+        /// The shell command to check, in quotes
         command: String,
         /// Check it for a session in this mode
         #[arg(long, value_parser = parse_choice::<Mode>)]
@@ -86,7 +88,7 @@ struct RuleFlags {
     /// read, write, host or tool
     #[arg(value_parser = parse_choice::<Subject>)]
     subject: Subject,
-    /// Such as 'cargo test *', '~/notes' or '*.example.com'
+    /// What the rule matches, such as 'cargo test *', '~/notes' or '*.example.com'
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     pattern: Vec<String>,
 }

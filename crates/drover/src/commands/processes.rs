@@ -45,7 +45,7 @@ pub async fn stop(all: bool) -> Result<()> {
             // Starting a server only to stop it would resume every turn for a moment.
             let ended = if all { drover_exec::end_executors(home.path()).await } else { 0 };
             screen::note(if ended > 0 {
-                "no server was running; its commands have been ended"
+                "no server was running; the commands that it left running have been stopped"
             } else {
                 "no server is running"
             });
@@ -60,9 +60,10 @@ pub async fn stop(all: bool) -> Result<()> {
     }
     screen::note(match (processes.is_empty(), all) {
         (true, _) => "the server has stopped",
-        (false, true) => "the server has stopped, and these have been ended:",
+        (false, true) => "the server has stopped, and these commands were stopped too:",
         (false, false) => {
-            "the server has stopped; these keep running for executor.grace_seconds, or until `drover stop --all`:"
+            "the server has stopped; these commands keep running for executor.grace_seconds, or until `drover stop \
+             --all`:"
         }
     });
     if processes.is_empty() { Ok(()) } else { show(&processes, Format { json: false }) }

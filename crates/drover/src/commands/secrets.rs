@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(after_help = "Examples:
-  drover secrets set ANTHROPIC_API_KEY    Store a key; you type it without echo
+  drover secrets set ANTHROPIC_API_KEY    Store a key; it is hidden as you type
   drover secrets clear ANTHROPIC_API_KEY  Delete it")]
 pub struct Secrets {
     #[command(subcommand)]
@@ -27,10 +27,16 @@ enum Action {
     /// List the names, and what uses each. Values cannot be read back (the default)
     List,
     /// Add or replace a secret. Its value is asked for, or read from stdin
-    Set { name: String },
+    Set {
+        /// The secret's name, such as ANTHROPIC_API_KEY
+        name: String,
+    },
     /// Delete a secret
     #[command(visible_alias = "remove")]
-    Clear { name: String },
+    Clear {
+        /// The secret's name, such as ANTHROPIC_API_KEY
+        name: String,
+    },
 }
 
 impl Secrets {

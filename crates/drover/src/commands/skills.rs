@@ -42,7 +42,12 @@ enum Action {
     /// List the skills that a session in this folder can use (the default)
     List,
     /// Print a skill's SKILL.md, or another of its files
-    Show { name: String, path: Option<String> },
+    Show {
+        /// The skill's name
+        name: String,
+        /// A file's path inside the skill's folder [default: SKILL.md]
+        path: Option<String>,
+    },
     /// Check skills against the Agent Skills specification
     Check {
         /// Skills, or folders of them [default: the current folder]
@@ -50,6 +55,7 @@ enum Action {
     },
     /// Create a new skill in .agents/skills
     New {
+        /// The skill's name
         name: String,
         /// Create it in Drover's home instead, for every project
         #[arg(long)]
@@ -64,7 +70,10 @@ enum Action {
         replace: bool,
     },
     /// Delete a skill from Drover's home, where `add` and `new --global` put it
-    Remove { name: String },
+    Remove {
+        /// The skill's name
+        name: String,
+    },
 }
 
 impl Skills {
@@ -115,7 +124,7 @@ async fn remove(name: &str, lookup: LookupFlags) -> Result<()> {
     {
         let entry = Path::new(&found.skill.entry);
         let folder = entry.parent().unwrap_or(entry).display();
-        bail!("{name} is part of this project, so Drover leaves it alone; to remove it, delete the folder {folder}");
+        bail!("{name} is part of this project, so Drover does not delete it; to remove it, delete the folder {folder}");
     }
     Err(error.into())
 }
@@ -154,7 +163,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
 
 fn create(skills: &Path, name: &str) -> Result<()> {
     if Heading::new(name, "").name != name || name.contains(['_', ':']) {
-        return Err(usage_error("a skill's name has up to 64 lower-case letters, digits and single dashes"));
+        return Err(usage_error("a skill's name may have up to 64 lower-case letters, digits and single dashes"));
     }
     let file = skills.join(name).join(ENTRY);
     let text = format!(

@@ -50,11 +50,15 @@ pub async fn nodes(format: Format) -> Result<()> {
 pub enum Store {
     /// Move the data from SQLite to an empty PostgreSQL database, verify it, and switch to that database
     Migrate {
+        /// The database's address, as postgres://USER@HOST:PORT/DATABASE
         #[arg(long, value_name = "URL")]
         to: String,
     },
     /// Copy the store to a new SQLite file, and verify it. The server may be running
-    Backup { file: PathBuf },
+    Backup {
+        /// The file to create. It must not exist yet
+        file: PathBuf,
+    },
     /// Check the whole store for errors
     Check,
 }

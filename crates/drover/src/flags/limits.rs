@@ -17,7 +17,7 @@ pub struct LimitFlags {
     /// Refuse something, as in 'command git push *' or 'read .env'. May be repeated
     #[arg(long, value_name = "RULE", value_parser = |text: &str| parse_rule(Verdict::Deny, text))]
     deny: Vec<Rule>,
-    /// Never wait for a person: deny each approval and question, tell the agent why, and go on
+    /// Never wait for a person: deny each approval and question, tell the agent why, and continue
     #[arg(long, conflicts_with = "wait")]
     pub deny_asks: bool,
     /// Fail once the run has cost this many dollars
@@ -48,8 +48,8 @@ impl LimitFlags {
 fn parse_rule(verdict: Verdict, text: &str) -> Result<Rule, String> {
     format!("{verdict} {text}").parse().map_err(|_| {
         format!(
-            "a rule is a subject and a pattern, in one pair of quotes: --{verdict} 'command cargo test *'. \
-             The subjects are command, network, outside, read, write, host and tool"
+            "a rule must be a subject and a pattern, in one pair of quotes: --{verdict} 'command cargo test *'. The \
+             subjects are command, network, outside, read, write, host and tool"
         )
     })
 }

@@ -24,7 +24,7 @@ pub fn parse_inputs(pairs: &[String]) -> Result<Map<String, Value>> {
 /// Parses an amount of dollars. It must be finite, since JSON would turn `inf` and `nan` into no amount at all.
 pub fn parse_dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim().trim_start_matches('$').parse().ok();
-    amount.filter(|usd| (0.0..f64::INFINITY).contains(usd)).ok_or("expected a number from 0")
+    amount.filter(|usd| (0.0..f64::INFINITY).contains(usd)).ok_or("expected a number, 0 or more")
 }
 
 /// Parses a span of time into seconds: a bare number, or as in `90s`, `15m`, `2h` and `1d`.

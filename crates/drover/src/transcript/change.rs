@@ -131,7 +131,7 @@ fn action_line(action: &ChangeAction) -> Option<&'static str> {
 
 fn end_line(ended: &ChangeEnded) -> String {
     match (ended.closed.merged, &ended.closed.into) {
-        (true, Some(branch)) => format!("it has landed on {branch}"),
+        (true, Some(branch)) => format!("it was merged into {branch}"),
         (true, None) => "it has landed".to_owned(),
         (false, _) if ended.on_forge => "its pull request has been closed".to_owned(),
         (false, _) => "it has been discarded".to_owned(),

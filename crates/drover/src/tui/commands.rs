@@ -54,7 +54,7 @@ pub static BUILTINS: [Builtin; 21] = [
     unless_taken("/resume", Command::Sessions, "Switch to another session"),
     reserved("/diff", Command::Diff, "Show this session's file changes"),
     unless_taken("/cost", Command::Cost, "Show the cost, the tokens and the context used"),
-    reserved("/inbox", Command::Inbox, "List the requests and changes that wait for you"),
+    reserved("/inbox", Command::Inbox, "List the requests and changes that are waiting for you"),
     reserved("/rewind", Command::Rewind, "Undo the last turn: [TURN or undo] [--force] [--partial]"),
     reserved("/compact", Command::Compact, "Summarise the conversation to free context: [FOCUS]"),
     unless_taken("/init", Command::Init, "Have the agent write an AGENTS.md for this project"),

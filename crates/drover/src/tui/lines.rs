@@ -167,7 +167,7 @@ impl Chat {
         if !entries.is_empty() {
             self.picker = Some(Picker::new(Topic::Inbox, entries));
         } else if self.status.forge_problems.is_empty() {
-            self.transcript.note("nothing waits for you");
+            self.transcript.note("nothing is waiting for you");
         }
     }
 

@@ -13,7 +13,7 @@ pub const MODES: [(Mode, &str); 5] = [
     (Mode::ReadOnly, "Only reads files"),
     (Mode::Plan, "Only reads files, until you approve its plan"),
     (Mode::Ask, "Asks before it changes anything"),
-    (Mode::Auto, "Works freely in the sandbox, and asks to leave it"),
+    (Mode::Auto, "Works freely in the sandbox, and asks before it leaves it"),
     (Mode::Full, "Has no sandbox, and does not ask for approval"),
 ];
 

@@ -216,7 +216,7 @@ async fn the_inventory_says_what_is_not_in_use_and_why() {
     for (name, in_use, words) in [
         ("bold", true, "`allowed-tools` grants nothing"),
         ("bold", true, "`model: opus` is ignored"),
-        ("project:bold", true, "another has the name bold"),
+        ("project:bold", true, "another one is already named bold"),
         ("off", false, "skillOverrides"),
         ("retired", false, "turns it off"),
         ("apps/web:deploy", true, "works in apps/web"),

@@ -36,7 +36,7 @@ async fn the_list_names_the_task_and_the_child_and_sets_the_command_apart() {
     let lines: Vec<_> = listed.lines().map(str::trim).collect();
     assert!(lines[0].starts_with(id) && lines[1].starts_with("task    Prepare the release (session"), "{listed}");
     assert!(lines[2].starts_with("child   ") && lines[3] == "│ rm old.txt", "{listed}");
-    assert_eq!(lines[9], format!("This is only a part. `drover inbox {id}` shows all of it."));
+    assert_eq!(lines[9], format!("This item is shortened. `drover inbox {id}` shows all of it."));
     drover.cli(&["sessions"]).await.exits(0).prints("shell: rm old.txt");
     assert!(lines[10].starts_with(&format!("answer  `drover allow {id}")), "{listed}");
 }

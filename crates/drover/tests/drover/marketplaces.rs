@@ -365,5 +365,5 @@ async fn an_enabled_plugin_that_is_missing_is_named_with_the_command_that_adds_i
         add(&drover, &format!("thief@{marketplace}")).await.exits(2).says("may not point to files on this machine");
     }
     assert!(!drover.cli(&["run", "go"]).await.exits(0).stderr.contains("plugin"));
-    add(&drover, "kit@unknown").await.exits(2).says("no marketplace is known as unknown");
+    add(&drover, "kit@unknown").await.exits(2).says("there is no marketplace named unknown");
 }

@@ -212,7 +212,7 @@ async fn other_agents_files_are_imported_with_their_keys_hidden() {
         "keys": {"command": "k", "args": ["--api-key", "very-secret-key", "--token=very-secret-key", "pg://me:very-secret-key@db"], "env": {"GITHUB_PAT": "very-secret-key"}},
         "query": {"url": "https://mcp.example/?api_key=very-secret-key"}}}"#,
     );
-    drover.cli(&["mcp", "import"]).await.exits(0).says("older is left out").says("there is a server docs");
+    drover.cli(&["mcp", "import"]).await.exits(0).says("older is left out").says("a server named docs already exists");
     let written = std::fs::read(drover.home.join("config.toml")).expect("settings");
     let servers = drover_config::read_document(&written, true).expect("TOML")["mcp"].take();
     assert_eq!(

@@ -85,7 +85,7 @@ async fn a_stored_key_goes_to_another_server_only_after_a_confirmation() {
     let other = Receiver::start().await;
     let before = drover.get("/settings").await;
     let edit = ["providers", "edit", "work", "--url", &other.url, "--yes"];
-    drover.cli(&edit[..5]).await.exits(2).says("the present key of work would be sent to").says("--yes");
+    drover.cli(&edit[..5]).await.exits(2).says("the current key of work would be sent to").says("--yes");
     assert_eq!(drover.get("/settings").await, before);
     drover.cli(&edit).await.exits(0);
     drover.cli(&["providers"]).await.prints(other.url.trim_end_matches('/')).prints("work-key");

@@ -263,7 +263,7 @@ async fn a_change_waits_in_the_inbox_and_is_merged_with_its_setup_and_teardown_o
     std::fs::write(&unseen, "").unwrap();
     app.types("/merge --force\r", "the files have changed since").await;
     std::fs::remove_file(unseen).unwrap();
-    app.types("/merge\r", "it has landed on main").await;
+    app.types("/merge\r", "it was merged into main").await;
     app.sees("• shell echo is-torn-down").await;
     app.sees("now works in your own folder").await;
     assert_eq!(drover.read("check.sh"), "exit 0\n");

@@ -157,8 +157,8 @@ impl TurnPreparer {
                 self.factory.session_settings.agent
             )),
             Some(model) if is_unpriced && limits_dollars => Some(format!(
-                "the price of {model} is unknown, so no budget in dollars counts it; to set it, run \
-                 `drover prices set {model} --input USD --output USD`"
+                "the price of {model} is unknown, so its calls do not count toward budgets in dollars; to set the \
+                 price, run `drover prices set {model} --input USD --output USD`"
             )),
             _ => None,
         }

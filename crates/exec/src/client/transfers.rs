@@ -16,7 +16,8 @@ impl Executor {
         F: Future<Output = Result<T, Error>>,
     {
         let mut bits = [0; 16];
-        getrandom::fill(&mut bits).map_err(|error| Error::Refused(format!("cannot name a transfer: {error}")))?;
+        getrandom::fill(&mut bits)
+            .map_err(|error| Error::Refused(format!("cannot create an id for a transfer: {error}")))?;
         let name = hex(&bits);
         let done = work(name.clone()).await;
         // If this fails, the executor removes it when it next tidies.

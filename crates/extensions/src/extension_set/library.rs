@@ -437,7 +437,8 @@ fn make_names_unique(skills: &mut [Skill]) {
 /// Why the policy does not let the session read a file without asking, if it does not.
 pub(super) fn read_refusal(policy_context: Option<&PolicyContext>, file: &Path) -> Option<String> {
     let judged = judge(&[Action::Read(file.to_owned())], policy_context?);
-    (judged.verdict != Verdict::Allow).then(|| "the policy does not let the session read it unasked".to_owned())
+    (judged.verdict != Verdict::Allow)
+        .then(|| "the policy does not let the session read it without approval".to_owned())
 }
 
 pub(super) async fn with_timeout<T>(request: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {

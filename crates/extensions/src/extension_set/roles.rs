@@ -186,7 +186,7 @@ fn ignored_fields(document: &Document) -> Vec<String> {
         ignored.push(format!("`permissionMode: {mode}` is ignored: the child has its parent's mode"));
     }
     if document.text("maxTurns").is_some() && max_steps(document).is_none() {
-        ignored.push("`maxTurns` is ignored: it must be a whole number from 1".to_owned());
+        ignored.push("`maxTurns` is ignored: it must be a whole number, 1 or more".to_owned());
     }
     if document.text("isolation").is_some() && !wants_worktree(document) {
         ignored.push("`isolation` is ignored: it can only be `worktree`".to_owned());

@@ -72,7 +72,7 @@ impl ExtensionSet {
         let is_of_one = |warning: &&String| library.broken.iter().any(|broken| warning.ends_with(&broken.reason));
         for warning in library.warnings.iter().filter(|warning| !is_of_one(warning)) {
             let item = InventoryItem::unused(InventoryKind::Skill, "some skills", "the search for skills", warning);
-            items.push(item.with_remedy("mend what the reason names"));
+            items.push(item.with_remedy("fix the problem described above"));
         }
         items
     }
@@ -133,12 +133,12 @@ impl ExtensionSet {
             return InventoryItem { in_use: false, ..item.with_reason(TURNED_OFF) };
         }
         if is_manual && options.is_model_only {
-            let item = item.with_reason("neither the user nor the model may bring it in");
-            return InventoryItem { in_use: false, ..item.with_remedy("take `user-invocable: false` out of it") };
+            let item = item.with_reason("neither the user nor the model may load it");
+            return InventoryItem { in_use: false, ..item.with_remedy("remove `user-invocable: false` from it") };
         }
         for (holds, limit) in [
-            (is_manual, "only the user can bring it in"),
-            (options.is_model_only, "only the model can bring it in"),
+            (is_manual, "only the user can load it"),
+            (options.is_model_only, "only the model can load it"),
             (visibility == Visibility::NameOnly, "the model is told only its name"),
             (options.has_allowed_tools, "`allowed-tools` grants nothing, so the policy decides on each call"),
         ] {
@@ -163,7 +163,7 @@ impl ExtensionSet {
         };
         let describe = |file: &Gathered| {
             let name = format!("/prompts:{}", command_name(file));
-            let reason = "Codex has replaced its prompts by skills";
+            let reason = "Codex has replaced its prompts with skills";
             InventoryItem::unused(InventoryKind::Command, name, file.resolved_path.display(), reason)
                 .with_remedy("move it to commands/ in Drover's home, and number its `$N` from 0")
         };
@@ -176,7 +176,7 @@ impl ExtensionSet {
         for mut role in roles {
             for name in &role.skills {
                 if self.find_skill(name).await.is_none_or(|skill| skill.manual) {
-                    role.ignored.push(format!("in `skills`, {name} is no skill that a model may use"));
+                    role.ignored.push(format!("in `skills`, {name} is not a skill that a model may use"));
                 }
             }
             let own_name = role.name.strip_prefix(&format!("{}:", role.source)).unwrap_or(&role.name);
@@ -231,7 +231,7 @@ fn misplaced_skills(files: &[Gathered]) -> BTreeMap<String, &Gathered> {
 
 /// Says so if a thing is listed under another name than its own.
 fn renamed(listed: &str, own: &str) -> Option<String> {
-    (listed != own).then(|| format!("another has the name {own}, so this one goes by {listed}"))
+    (listed != own).then(|| format!("another one is already named {own}, so this one is named {listed}"))
 }
 
 /// Gives an item in use its `limits`, and the fields that are `ignored`. Only those call for a remedy.
@@ -254,7 +254,7 @@ fn untrusted_items(project: &Project) -> Vec<InventoryItem> {
             let name = format!("{prefix}{}", command_name(file));
             let reason = "the project is not trusted in its current version";
             let item = InventoryItem::unused(kind, name, file.resolved_path.display(), reason);
-            items.push(item.with_remedy("read and trust it with `drover policy trust`"));
+            items.push(item.with_remedy("review and trust it with `drover policy trust`"));
         }
     }
     items

@@ -96,7 +96,8 @@ impl Extensions {
         let known = self.plugins.known_marketplaces(info.as_ref());
         let Some(found) = known.iter().find(|known| known.name.eq_ignore_ascii_case(written)) else {
             let detail = format!(
-                "no marketplace is known as {written}; give its folder, its git URL, its owner/repo or the URL of its marketplace.json"
+                "there is no marketplace named {written}; give its folder, its git URL, its owner/repo or the URL of \
+                 its marketplace.json"
             );
             return Err(Error::invalid("bad_source", detail));
         };

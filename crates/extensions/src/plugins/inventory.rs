@@ -44,7 +44,7 @@ impl PluginReport<'_> {
             items.push(item);
             let source = format!("the plugin {name}");
             for left_out in &plugin.contents.left_out {
-                let remedy = format!("if the plugin is of no use without it, run `drover plugins remove {name}`");
+                let remedy = format!("if the plugin is useless without it, run `drover plugins remove {name}`");
                 items
                     .push(InventoryItem::unused(Plugin, &left_out.part, &source, &left_out.reason).with_remedy(remedy));
             }
@@ -82,7 +82,7 @@ impl PluginReport<'_> {
             format!("run `drover plugins add {name}@SOURCE`, with the marketplace's URL or folder as SOURCE");
         let lacked = "it is enabled for Claude Code, and is not installed in Drover";
         match find(Some(info)).map(|known| known.location) {
-            None => unused(&format!("{lacked}; no marketplace is known as {marketplace}")).with_remedy(by_address),
+            None => unused(&format!("{lacked}; there is no marketplace named {marketplace}")).with_remedy(by_address),
             Some(Err(why)) => {
                 unused(&format!("{lacked}; its marketplace cannot be used: {why}")).with_remedy(by_address)
             }

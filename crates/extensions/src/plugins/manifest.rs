@@ -91,8 +91,8 @@ impl<'a> Manifest<'a> {
             && let Some(key) = ADDED_KEYS.iter().find(|key| field(entry, key).is_some())
         {
             return Err(format!(
-                "its entry in the marketplace has `strict: false` and names its `{key}`, but it has a {CLAUDE_MANIFEST} too; \
-                 the marketplace must take `strict` out"
+                "its entry in the marketplace has `strict: false` and names its `{key}`, but it has a \
+                 {CLAUDE_MANIFEST} too; the marketplace must remove `strict`"
             ));
         }
         manifest.added = entry.clone();

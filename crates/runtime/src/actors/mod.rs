@@ -241,7 +241,7 @@ impl Actors {
                     due.next
                 }
                 Err(error) => {
-                    tracing::error!("cannot read the wake-ups: {error}");
+                    tracing::error!("cannot read the sessions' timers: {error}");
                     Some(self.host.now() + STORE_PAUSE)
                 }
             };

@@ -105,7 +105,7 @@ async fn create_pairing_code(
     Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.create_pairing_code(new, &url).await?)))
 }
 
-/// The codes that have not been used and have not expired, without their digits and links.
+/// List the codes that have not been used and have not expired, without their digits and links.
 #[utoipa::path(get, path = "/pairing-codes", tag = "devices", responses((status = 200, body = Page<UnusedPairingCode>)))]
 async fn list_pairing_codes(State(api): State<DeviceApi>) -> Result<Json<Page<UnusedPairingCode>>> {
     Ok(Json(Page { items: api.devices.pairing_codes().await?, next: None }))

@@ -20,8 +20,8 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     }
 }
 
-/// Each instruction file, rule, hook, skill, server and plugin that was found for a folder or a session, and whether
-/// it is in use.
+/// List each instruction file, rule, hook, skill, server and plugin that was found for a folder or a session, and
+/// whether it is in use.
 #[utoipa::path(get, path = "/inventory", tag = "skills", params(PlaceQuery), responses((status = 200, body = Page<InventoryItem>)))]
 async fn list_inventory(
     State(extensions): State<Arc<Extensions>>,

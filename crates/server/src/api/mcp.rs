@@ -28,7 +28,7 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     }
 }
 
-/// The MCP servers for the given session or folder. Drover tries to connect to those that are not connected.
+/// List the MCP servers for the given session or folder. Drover tries to connect to those that are not connected.
 #[utoipa::path(get, path = "/mcp", tag = "mcp", params(PlaceQuery), responses((status = 200, body = Page<McpServer>)))]
 async fn list_mcp_servers(
     State(extensions): State<Arc<Extensions>>,
@@ -37,7 +37,7 @@ async fn list_mcp_servers(
     Ok(Json(Page { items: extensions.mcp_servers(&query).await?, next: None }))
 }
 
-/// Replaces the MCP servers that only this session and its children have, as an editor gives them.
+/// Replace the MCP servers that only this session and its children have, as an editor gives them.
 #[utoipa::path(
     put, path = "/sessions/{id}/mcp", tag = "mcp", params(("id" = String, Path)), request_body = SessionServers,
     responses((status = 204)),

@@ -40,12 +40,13 @@ pub(super) fn routes(config: Arc<Config>, router: Arc<Router>, meter: Arc<Meter>
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct PriceQuery {
-    /// These models or aliases instead, with commas between. As for a gateway key, a `*` at the end matches any rest.
-    /// `*` alone means the models in use.
+    /// List these models or aliases instead, separated by commas. As for a gateway key, a `*` at the end matches any
+    /// ending. `*` alone means the models in use.
     models: Option<String>,
 }
 
-/// The prices of the models in use: those that the settings or a schedule name, and those that were called lately.
+/// List the prices of the models in use: those that the settings or a schedule name, and those that were called
+/// recently.
 #[utoipa::path(get, path = "/prices", tag = "models", params(PriceQuery), responses((status = 200, body = Page<ModelPrice>)))]
 async fn list_prices(
     State(services): State<Services>,

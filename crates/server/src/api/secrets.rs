@@ -31,7 +31,7 @@ async fn list_secrets(State(secrets): State<Arc<Secrets>>) -> Result<Json<Page<S
     Ok(Json(Page { items: secrets.list().await?, next: None }))
 }
 
-/// Add a secret. A name in use gets 409.
+/// Add a secret. A name that is in use returns 409.
 #[utoipa::path(post, path = "/secrets", tag = "models", request_body = NamedSecret, responses((status = 201, body = Secret)))]
 async fn add_secret(
     State(secrets): State<Arc<Secrets>>,

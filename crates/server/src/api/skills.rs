@@ -66,7 +66,7 @@ async fn get_skill(
     Ok(Json(extensions.skill(&name, &query).await?))
 }
 
-/// One file of a skill. Write the slashes in its path as `%2F`.
+/// Download one file of a skill. Write the slashes in its path as `%2F`.
 #[utoipa::path(
     get, path = "/skills/{name}/files/{path}", tag = "skills", params(("name" = String, Path), ("path" = String, Path), PlaceQuery),
     responses((status = 200, content((String = "application/octet-stream")))),

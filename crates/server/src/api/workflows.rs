@@ -32,7 +32,7 @@ pub(super) fn routes(extensions: Arc<Extensions>, sessions: Sessions) -> Routes 
     workflows.merge(runs)
 }
 
-/// The workflows for the given session or folder, each with its errors.
+/// List the workflows for the given session or folder, each with its errors.
 #[utoipa::path(get, path = "/workflows", tag = "workflows", params(PlaceQuery), responses((status = 200, body = Page<Workflow>)))]
 async fn list_workflows(
     State(extensions): State<Arc<Extensions>>,

@@ -104,7 +104,7 @@ impl Instructions {
         }
         if warnings.len() > MAX_WARNINGS {
             let more = warnings.split_off(MAX_WARNINGS - 1).len();
-            warnings.push(format!("{more} more files of instructions are cut or left out; `drover doctor` lists them"));
+            warnings.push(format!("{more} more instruction files are cut or left out; `drover doctor` lists them"));
         }
         let to_tell = all.iter().filter(|file| !file.is_known && !file.text.is_empty());
         let texts: Vec<_> = to_tell.map(|file| file.text.as_str()).collect();

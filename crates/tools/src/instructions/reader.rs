@@ -167,7 +167,8 @@ impl<'a> Reader<'a> {
                 files.push((rank, file));
             }
             for path in result.truncated {
-                let omission = Some(Problem::new("it holds too many files to read them all", "merge or move some"));
+                let omission =
+                    Some(Problem::new("it holds too many files to read them all", "merge or move some of the files"));
                 let file = File { is_rule: true, resolved_path: path.clone(), path, omission, ..blank.clone() };
                 files.push((Some(usize::MAX), file));
             }
@@ -190,7 +191,7 @@ impl<'a> Reader<'a> {
             file.omission = Some(exclusion);
         }
         if self.sources.is_reviewer && self.is_hidden_from_diff(file).await {
-            file.omission = Some(Problem::intended("a reviewer gets no file of the project that git ignores"));
+            file.omission = Some(Problem::intended("a reviewer cannot read project files that git ignores"));
         }
         if file.is_in_use() {
             file.omission = within.as_deref().and_then(|within| self.objection(file, within));

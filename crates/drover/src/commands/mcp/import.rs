@@ -84,14 +84,14 @@ async fn add(client: &Client, ScopedServer { server, project }: &ScopedServer, s
     match client.add_entry("mcp", &new).await {
         Ok(_) => screen::note(format_args!("added {name}{scope}{state}")),
         Err(error) if error.code() == Some("name_in_use") => {
-            screen::note(format_args!("there is a server {name} already, so this one{scope} is left out"));
+            screen::note(format_args!("a server named {name} already exists, so this one{scope} is left out"));
             return Ok(());
         }
         Err(error) => return Err(error.into()),
     }
     if !server.ignored_keys.is_empty() {
         screen::warn(format_args!(
-            "{name} is without its {}, which Drover does not have",
+            "{name} is imported without its {}, which Drover does not support",
             server.ignored_keys.join(", ")
         ));
     }

@@ -51,7 +51,7 @@ pub fn declared(document: &Value, project: Option<&str>, exists: impl Fn(&str) -
         let mut local = foreign_servers(&json!({"mcpServers": settings["mcpServers"]}));
         if !exists(folder) {
             let left_out =
-                |server: &ForeignServer| format!("{} is left out: its project {folder} has gone", server.name);
+                |server: &ForeignServer| format!("{} is left out: its project {folder} no longer exists", server.name);
             declared.warnings.extend(local.iter().map(left_out));
             continue;
         }
@@ -80,8 +80,8 @@ pub fn declared(document: &Value, project: Option<&str>, exists: impl Fn(&str) -
 
 fn not_turned_off(name: &str, folder: &str) -> String {
     format!(
-        "that {name} is turned off in {folder} is not imported, since this file does not declare it; \
-         for a server of .mcp.json, list it under disabledMcpjsonServers in .claude/settings.local.json"
+        "the setting that turns {name} off in {folder} is not imported, because this file does not declare that \
+         server; for a server of .mcp.json, list it under disabledMcpjsonServers in .claude/settings.local.json"
     )
 }
 

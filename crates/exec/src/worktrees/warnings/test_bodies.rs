@@ -69,7 +69,7 @@ pub(super) fn find(files: &Files) -> Vec<CheckWarning> {
         // In Rust, any file may hold tests beside the product's code.
         let is_all_tests = file.versions.after.is_some() && (ending(path) != "rs" || path.contains("tests/"));
         let text = if !names.is_empty() {
-            format!("{path} has emptied, or taken assertions from, {}.", name_some(&names))
+            format!("{path} has lost some or all of the assertions in {}.", name_some(&names))
         } else if !is_all_tests {
             continue;
         } else if is_shell(path) && is_named_as_test(path) && does_nothing(after) && !does_nothing(before) {

@@ -148,7 +148,7 @@ impl Decider<'_> {
         }
         match self.run_result() {
             Ok(answer) => self.finish_turn(TurnOutcome::Completed, answer),
-            Err(why) => self.fail_turn(format!("its result cannot be made: {why}")),
+            Err(why) => self.fail_turn(format!("its result cannot be computed: {why}")),
         }
     }
 
@@ -279,7 +279,7 @@ impl Decider<'_> {
             Ok(false) if round < step.rounds.unwrap_or(DEFAULT_ROUNDS) => AfterTry::Repeat,
             Ok(false) => {
                 result =
-                    failed_result(format!("after round {round}, `until` does not hold: {}", trimmed_output(tried)));
+                    failed_result(format!("after round {round}, `until` is still not true: {}", trimmed_output(tried)));
                 AfterTry::Failed
             }
             Err(why) => {

@@ -171,7 +171,7 @@ impl Outside {
         let fence = stored.fence();
         for new_child in commit.new_children {
             let Some((_, EventData::SessionCreated(created))) = new_child.events.first() else {
-                unreachable!("a log begins with session.created")
+                unreachable!("a log must begin with session.created")
             };
             let id = new_child.session.id.clone();
             if self.sessions.contains_key(&id) {
