@@ -23,7 +23,7 @@ pub struct Agents {
     /// Look on this machine, from `drover env` [default: local]
     #[arg(long)]
     env: Option<String>,
-    /// Use this agent for new sessions that name none
+    /// Use this agent for new sessions that name no agent and no model
     #[arg(long, value_name = "AGENT")]
     default: Option<String>,
     #[command(flatten)]

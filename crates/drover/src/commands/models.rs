@@ -59,6 +59,12 @@ async fn default_model(new: Option<String>, unset: bool, format: Format) -> Resu
     if let Some(note) = &status.model_note {
         screen::note(note);
     }
+    if let Some(agent) = &status.agent {
+        screen::warn(format_args!(
+            "new sessions use the agent {agent} instead of the default model; to use the model, run \
+             `drover agents --default native`"
+        ));
+    }
     if let Some(model) = &new {
         warn_if_not_counted(&client, model).await?;
     }

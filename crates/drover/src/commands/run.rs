@@ -223,7 +223,7 @@ impl Run {
         let is_new = earlier.is_none();
         if self.worktree.pr && earlier.as_ref().is_some_and(|session| session.worktree.is_none()) {
             return Err(usage_error(
-                "--pr needs a session that has a worktree; to begin one, run `drover run --pr TASK`",
+                "--pr needs a session that has a worktree; to create one, run `drover run --pr TASK`",
             ));
         }
         let session = match earlier {
@@ -253,7 +253,7 @@ impl Run {
         let has_requested = self.worktree.pr && !is_new;
         if has_requested {
             let asked = client.open_pull_request(&session.id, &NewPullRequest::default()).await;
-            asked.context("the task was sent and its turn goes on, but it will open no pull request")?;
+            asked.context("the task was sent and its turn continues, but no pull request will be opened")?;
         }
         if self.detach {
             if self.watch.json { screen::print_json(&session) } else { screen::print(&session.id) }?;

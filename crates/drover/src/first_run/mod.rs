@@ -79,7 +79,9 @@ pub async fn before_chat(client: &Client, new: &mut NewSession, opened: Option<&
     };
     let wanted = Wanted { agent, model: model.as_deref() };
     let (status, _) = offer_model(client, wanted, true).await?;
-    new.agent = new.agent.take().or(status.agent);
+    if new.agent.is_none() && new.model.is_none() {
+        new.agent = status.agent;
+    }
     Ok(())
 }
 
@@ -123,7 +125,7 @@ async fn choose(client: &Client, dialog: &mut Dialog, offers: &Offers) -> Result
     labels.push("Not now".to_owned());
     offers.hints().for_each(screen::note);
     loop {
-        let picked = dialog.pick("What should Drover work with?", &labels).await?;
+        let picked = dialog.pick("Which model or agent should Drover use?", &labels).await?;
         let model = match offers.offers.get(picked) {
             None => return Ok(false),
             Some(Offer::Agent { name, .. }) => {

@@ -121,7 +121,7 @@ impl Offers {
         let mut add = |command: &str, purpose: &str| commands.push((command.to_owned(), purpose.to_owned()));
         if self.is_searching {
             add("drover secrets set ANTHROPIC_API_KEY < FILE", "or OPENAI_API_KEY, GEMINI_API_KEY, OPENROUTER_API_KEY");
-            add("drover stop; export ANTHROPIC_API_KEY=KEY", "the same, without storing the key");
+            add("drover stop; export ANTHROPIC_API_KEY=KEY", "use a key without storing it");
             add("drover stop; export DROVER_LOCAL_MODELS=URL", "a local server, such as http://127.0.0.1:8000/v1");
         }
         if self.offers.contains(&Offer::NewKey) {

@@ -17,7 +17,8 @@ const DEFAULT_ADDRESS: &str = "http://127.0.0.1:11434/v1";
 pub async fn connect_by_key(client: &Client, dialog: &mut Dialog) -> Result<Option<String>> {
     let presets: Vec<_> = Preset::with_plain_key().collect();
     let names: Vec<_> = presets.iter().map(|preset| preset.name.to_owned()).collect();
-    let Preset { name, key_variables: [secret, ..], .. } = presets[dialog.pick("Whose key is it?", &names).await?]
+    let Preset { name, key_variables: [secret, ..], .. } =
+        presets[dialog.pick("Which provider is the key for?", &names).await?]
     else {
         return Ok(None);
     };
@@ -39,7 +40,7 @@ pub async fn add_key(
     provider: &str,
     secret: &str,
 ) -> Result<Option<Vec<String>>> {
-    screen::note("the key is not shown, and is stored encrypted; Enter alone goes back");
+    screen::note("the key is not shown, and is stored encrypted; to go back, press Enter without a key");
     loop {
         let key = dialog.secret(&format!("API key for {provider}:")).await?;
         if key.is_empty() {

@@ -54,7 +54,7 @@ pub fn describe(interaction: &Interaction, stream: Stream) -> String {
         .collect();
     let notes = [
         (!above.is_empty()).then(|| format!("from a child of {}", above.join(" › "))),
-        interaction.expires_at.map(|at| format!("it expires at {at}")),
+        interaction.expires_at.map(|at| format!("this request expires at {at}")),
     ];
     lines.extend(notes.iter().flatten().map(|note| base.clone().dim().apply_to(terminal_safe(note)).to_string()));
     lines.extend(terminal_safe(&request.body).lines().map(|line| format!("  {line}")));
@@ -66,12 +66,14 @@ pub fn describe(interaction: &Interaction, stream: Stream) -> String {
         };
         format!("  {}", style.apply_to(line))
     }));
-    lines.extend(
-        request
-            .rules
-            .iter()
-            .map(|rule| base.clone().dim().apply_to(terminal_safe(&format!("with a scope, adds: {rule}"))).to_string()),
-    );
+    lines.extend(request.rules.iter().map(|rule| {
+        base.clone()
+            .dim()
+            .apply_to(terminal_safe(&format!(
+                "allowing it for the session, the project or always adds the rule: {rule}"
+            )))
+            .to_string()
+    }));
     for field in fields(interaction) {
         if request.kind == InteractionKind::Form || fields(interaction).count() > 1 {
             let about = field.schema["description"].as_str().map(|about| format!(": {about}")).unwrap_or_default();
@@ -118,7 +120,7 @@ pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration)
     let may_dismiss = interaction.request.dismissible;
     let mut content = Vec::new();
     if may_dismiss {
-        screen::note("an empty answer dismisses it");
+        screen::note("to dismiss the question, press Enter without an answer");
     }
     for field in fields(&interaction) {
         let prompt = format!("{}:", terminal_safe(field.name));

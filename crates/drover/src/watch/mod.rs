@@ -112,7 +112,7 @@ impl WatchFlags {
         let watched = self.follow(client, &target, interrupts).await;
         if matches!(watched, Err(_) | Ok(Watched { ending: Ending::Left, .. })) {
             let id = screen::short_id(id.as_str());
-            screen::note(format_args!("\nthe session goes on; `drover attach {id}` returns to it"));
+            screen::note(format_args!("\nthe session continues; to watch it again, run `drover attach {id}`"));
         }
         let Watched { ending, last_warning, turn_outcome } = watched?;
         let exit = match turn_outcome {
@@ -160,7 +160,7 @@ impl WatchFlags {
                     && client.withdraw_message(&target.session.id, message).await.is_ok()
                     && target.queued
                 {
-                    screen::note("\nthe message has been withdrawn");
+                    screen::note("\nthe queued task was cancelled");
                     return Ok(Ending::Left);
                 }
                 stopping.notify_one();
@@ -234,7 +234,7 @@ impl WatchFlags {
                 }
                 Some(answer) = async { Some(prompt.as_mut()?.answer.as_mut().await) } => {
                     let Some((asked, resolution)) = prompt.take().zip(answer?) else {
-                        screen::note("\nit waits in `drover inbox`");
+                        screen::note("\nthe request is still waiting; to answer it later, run `drover inbox`");
                         return Ok(Ending::NeedsAnswer);
                     };
                     match client.resolve(&asked.id, &resolution).await {
@@ -279,7 +279,7 @@ impl WatchFlags {
                             ignore_keys_until = Instant::now() + ask::PAUSE_AFTER_ANSWER_ELSEWHERE;
                             screen::note(match resolved.resolution {
                                 Some(_) => "\nalready answered elsewhere",
-                                None => "\nwithdrawn before anyone answered",
+                                None => "\nthe request was withdrawn before anyone answered",
                             });
                             view.borrow_mut().resume();
                         }

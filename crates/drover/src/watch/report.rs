@@ -44,13 +44,13 @@ fn next_steps(change: &WorktreeChange) -> String {
     let id = short_id(change.session_id.as_str());
     let more = format!("`drover run --session {id} TASK`");
     if let Some(pull_request) = &change.pull_request {
-        format!("review {}, or ask for more with {more}", pull_request.url)
+        format!("review {}, or ask for more changes with {more}", pull_request.url)
     } else if change.files == 0 {
         format!("{more}, or `drover discard {id}` to remove the worktree")
     } else if change.status == ChangeStatus::Failed {
         format!("`drover changes {id}`, then {more} or `drover discard {id}`")
     } else if !change.blockers.is_empty() {
-        format!("`drover check {id}`, since {}", change.blockers.join("; "))
+        format!("`drover check {id}`, because {}", change.blockers.join("; "))
     } else {
         format!("`drover diff {id}`, then `drover merge {id}`, `drover pr {id}` or `drover discard {id}`")
     }
@@ -75,9 +75,9 @@ pub fn show_pull_request(change: &WorktreeChange, last_warning: Option<&str>, is
     let what = if change.pull_request.is_some() { "the pull request needs you" } else { "no pull request was opened" };
     screen::error(with_reason(what, &why_not_published(change), last_warning));
     if change.attention.as_ref().is_some_and(|attention| attention.kind == AttentionKind::Unreachable) {
-        screen::note(format_args!("Drover keeps trying; `drover changes {id}` shows how it stands"));
+        screen::note(format_args!("Drover keeps trying; to see the status, run `drover changes {id}`"));
     } else if change.files > 0 {
-        screen::note(format_args!("the work is kept, and `drover changes {id}` shows it"));
+        screen::note(format_args!("the work is still in its worktree; to see it, run `drover changes {id}`"));
     }
     Ok(Exit::Failed)
 }

@@ -186,7 +186,7 @@ impl View {
                     self.awaited_work = work;
                 }
             }
-            Item::Stopping => self.activity = "stopping; Ctrl-C again leaves at once",
+            Item::Stopping => self.activity = "stopping; press Ctrl-C again to exit now",
             // `finish` shows the end of the one turn that is being followed.
             Item::TurnStarted(_) | Item::TurnFinished(_) => return,
             Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) | Item::ChangeWaits { .. } => return,

@@ -98,3 +98,17 @@ async fn the_chat_offers_a_local_server_before_it_opens_and_does_not_ask_again()
     again.shows("────").await;
     assert!(!again.written().contains("Type a number"));
 }
+
+#[tokio::test]
+async fn the_default_agent_is_not_used_by_a_caller_that_names_a_model() {
+    let drover = crate::started().await;
+    assert_eq!(drover.attempt("PATCH", "/settings", json!({"agent": {"default": "codex"}})).await.status, 200);
+    let cases = [(None, None, "codex"), (None, Some("chat/m"), "native"), (Some("codex"), Some("chat/m"), "codex")];
+    for (agent, model, expected) in cases {
+        let session = drover.post("/sessions", json!({"cwd": drover.work, "agent": agent, "model": model})).await;
+        assert_eq!(session["agent"], expected, "{agent:?} with {model:?}");
+    }
+    drover.model.on("MARK", [say("hello")]);
+    drover.cli(&["run", "--model", "chat/m", "MARK"]).await.exits(0).prints("hello");
+    drover.cli(&["models", "default", "chat/m"]).await.exits(0).says("`drover agents --default native`");
+}

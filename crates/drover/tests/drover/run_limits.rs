@@ -89,7 +89,7 @@ async fn an_agent_gets_out_of_its_runs_rules_neither_by_a_child_nor_by_a_schedul
     drover.model.on("MARK", [spawn, schedule, shell("touch asks")]);
     // A run's rule asks in `full` mode too.
     let run = ["run", "--mode", "full", "--deny", "read ./private", "--ask", "command touch *", "MARK"];
-    drover.cli(&run).await.exits(3).says("it can make no schedule");
+    drover.cli(&run).await.exits(3).says("cannot create a schedule");
     assert_holds(drover.model.last("CHILD").texts(Role::Tool)[0], "given for this run");
     assert_eq!(drover.get("/schedules").await["items"], json!([]));
 }

@@ -105,7 +105,7 @@ async fn ctrl_c_interrupts_a_run_and_only_leaves_an_attach() {
     let mut attached = Process::in_terminal(drover.command(&["attach", text(&session)]));
     attached.shows("live-2").await;
     attached.send("\x03");
-    attached.finish().await.exits(130).prints("the session goes on");
+    attached.finish().await.exits(130).prints("the session continues");
     assert!(is_alive(pid));
     run.send("\x03");
     run.finish().await.exits(130).prints("interrupted");

@@ -88,8 +88,9 @@ impl SessionBuilder {
         let workspace = self.workspaces.for_folder(snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         // The project's own settings. They are empty unless a person has trusted them.
         let project = workspace.trusted_settings(&self.store.policy().await?).await?;
-        let agent = new.agent.or_else(|| snapshot.settings.agent.default.clone());
-        let agent = agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
+        // The default agent takes the place of the default model, so it does not apply to a caller that names a model.
+        let default_agent = if new.model.is_none() { snapshot.settings.agent.default.clone() } else { None };
+        let agent = new.agent.or(default_agent).map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
         // An external agent takes its default model only from its own settings. Drover's default or a repository's
         // could move it from the user's subscription to API billing.
         let default_model = crate::agents::external_settings(&snapshot.settings, &agent)?

@@ -162,7 +162,7 @@ impl Spawner {
                 Err(error) => Err(error),
             },
             ScheduleArgs::Add { .. } if self.factory.run_limits.is_some() => Err(Error::internal(
-                "This run has rules or limits of its own, which a schedule would not have. So it can make no schedule.",
+                "This run cannot create a schedule, because the schedule would not have the run's rules and limits.",
             )),
             ScheduleArgs::Add { prompt, every_seconds, cron, at, timezone, here } => {
                 // A worktree's `origin` is the user's folder that it was made from.

@@ -1,8 +1,8 @@
 //! The rules and limits of one run.
 
 use drover_protocol::{
-    Budget, EventData, InteractionKind, Message, Part, Request, Role, RunLimits, Signal, TurnFinished, TurnOutcome,
-    Usage,
+    Budget, Decision, EventData, InteractionKind, Message, Part, Request, Role, RunLimits, Signal, TurnFinished,
+    TurnOutcome, Usage,
 };
 use drover_session::{ChildTask, Command, HostApproval, Input, Reply, Report, Review, SessionAction};
 use serde_json::json;
@@ -148,4 +148,22 @@ fn tokens_are_counted_with_no_meter_too() {
     let usage = Usage { input_tokens: 90, output_tokens: 10, cache_read_tokens: 0 };
     machine.step(calls(&["read"]).map(|reply| Reply { usage, ..reply }));
     assert_eq!(machine.settle("read"), "tool.finished turn.held turn.finished");
+}
+
+#[test]
+fn a_running_calls_form_is_dismissed_and_a_question_about_a_budget_fails_the_turn() {
+    let mut machine = Machine::limited(unattended());
+    machine.step(calls(&["tool"]));
+    let run = Review::Run { input: json!({}), executor: "e".into(), environment: "local".into(), sandboxed: false };
+    machine.take(reviewed("tool", run));
+    let request = Request { kind: InteractionKind::Form, ..Request::approval("Log in", "") };
+    assert_eq!(
+        machine.take(Report::Paused { call: "tool".into(), request }),
+        "interaction.opened interaction.resolved"
+    );
+    assert_eq!(machine.state.call(&"tool".into()).unwrap().answers[0].decision, Decision::Dismiss);
+
+    let mut machine = Machine::limited(unattended());
+    let (finished, _) = machine.end_with(Command::Overspent { message: "spent".into(), waivers: vec!["day".into()] });
+    assert_eq!((finished.outcome, &*finished.text), (TurnOutcome::Failed, "spent"));
 }
