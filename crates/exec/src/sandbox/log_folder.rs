@@ -28,7 +28,9 @@ pub fn is_log(path: &Path) -> bool {
     let ending = name.rsplit('.').next().unwrap_or_default();
     let is_text = TEXT_ENDINGS.contains(&ending);
     if path.components().count() == 1 {
-        ending == "log" || (is_text && name.contains("log"))
+        // The word must stand alone, since `CLAUDE.md` may import a file such as `backlog.txt`.
+        let mut words = name.split(|letter: char| !letter.is_alphabetic());
+        ending == "log" || (is_text && words.any(|word| matches!(word, "log" | "logs")))
     } else {
         path.starts_with(LOGS) && (ending == "log" || is_text)
     }
@@ -64,7 +66,7 @@ impl LogFolder {
             let real = self.real.join(&path);
             if !is_log(&path) {
                 notices.push(format!(
-                    "A hook wrote {} in the sandbox, and that is not kept. Only logs are: *.log, and text files in {}.",
+                    "A sandboxed hook wrote {}, and Drover discarded it. Only logs are kept: *.log, and text files in {}.",
                     real.display(),
                     self.real.join(LOGS).display()
                 ));
@@ -121,7 +123,15 @@ mod tests {
         for path in ["audit.log", "bash-command-log.txt", "Tool_Log.JSONL", "logs/2027/a.jsonl"] {
             assert!(is_log(Path::new(path)), "{path}");
         }
-        for path in ["settings.json", "history.jsonl", "CLAUDE.md", "log.sh", "logs/a.sh", "skills/log/notes.txt"] {
+        for path in [
+            "settings.json",
+            "history.jsonl",
+            "backlog.txt",
+            "CLAUDE.md",
+            "log.sh",
+            "logs/a.sh",
+            "skills/log/notes.txt",
+        ] {
             assert!(!is_log(Path::new(path)), "{path}");
         }
     }

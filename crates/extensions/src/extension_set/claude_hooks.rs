@@ -166,7 +166,7 @@ impl<'a> OwnSettings<'a> {
             if judge(&[Action::Outside(command)], &in_auto).verdict == Verdict::Allow {
                 continue;
             }
-            let risk = format!("`{word}` might run the project's code");
+            let risk = format!("`{word}` might use the project's code or files");
             if context.has_sandbox {
                 hook.remarks.push(format!(
                     "it runs in the sandbox, because {risk}; to run it without one, move it to hooks.json in Drover's home"

@@ -1,5 +1,5 @@
-//! Whether a hook's script in Python or JavaScript is *harmless*: it uses only standard modules that load no code, and
-//! starts no program that might. The script is the user's own, so it is not expected to hide what it does.
+//! Whether a hook's script in Python or JavaScript is *harmless*: it uses only standard modules that load no code,
+//! starts no program that might, and opens no file in the project. The script is the user's own, so it is not expected to hide what it does.
 
 #[rustfmt::skip]
 const PYTHON_MODULES: [&str; 24] = [
@@ -21,6 +21,15 @@ const PYTHON_RUNNERS: [&str; 10] = [
     "sys.path",
 ];
 const NODE_MODULES: [&str; 10] = ["crypto", "fs", "http", "https", "os", "path", "process", "readline", "url", "util"];
+/// The calls that open or change a file, in either language.
+#[rustfmt::skip]
+const FILE_CALLS: [&str; 12] = [
+    "open(", "openSync(", "read_text(", "write_text(", "write_bytes(", "shutil.copy", "shutil.move", "FileHandler(",
+    "filename=", "appendFile", "writeFile", "createWriteStream",
+];
+/// What shows that a script builds a path outside the project, and what shows that it builds one inside.
+const OUTSIDE_PATHS: [&str; 7] = ["expanduser(", "home()", "homedir(", "HOME", "__file__", "__dirname", "/tmp/"];
+const PROJECT_PATHS: [&str; 2] = ["cwd(", "CLAUDE_PROJECT_DIR"];
 
 /// `programs` are those that the script may start.
 pub(super) fn is_harmless_python(code: &str, programs: &[&str]) -> bool {
@@ -35,6 +44,7 @@ pub(super) fn is_harmless_python(code: &str, programs: &[&str]) -> bool {
         .flat_map(|line| line.split([';', ':']))
         .all(imports_known)
         && !PYTHON_RUNNERS.iter().any(|runner| code.contains(runner))
+        && !may_open_project_file(code)
         && code.split("subprocess.").skip(1).all(starts_known_program)
 }
 
@@ -58,7 +68,22 @@ pub(super) fn is_harmless_javascript(code: &str) -> bool {
     // A call must name its module in a string. The two words also occur in comments, with no string after them.
     after("require(").chain(after("import(")).all(|name| name.is_some_and(is_known))
         && after("import").chain(after("from")).all(|name| name.is_none_or(is_known))
+        && !may_open_project_file(code)
         && !["eval(", "Function(", "getBuiltinModule", "dlopen"].iter().any(|runner| code.contains(runner))
+}
+
+/// Whether a script opens files that are not plainly outside the project. A file in the project may be a link to any other.
+fn may_open_project_file(code: &str) -> bool {
+    let code = code.replace("urlopen(", "");
+    let has_any = |texts: &[&str]| texts.iter().any(|text| code.contains(text));
+    let after_calls = FILE_CALLS.iter().flat_map(|call| code.split(call).skip(1));
+    // The path of each call, if it is written out. In `path.open("a")`, the string is a mode.
+    let mut paths = after_calls.map(|rest| {
+        let argument = rest.trim_start_matches("Sync").trim_start_matches('(');
+        first_string(argument).filter(|text| !text.chars().all(|letter| "rwabt+".contains(letter)))
+    });
+    let builds_safe_paths = has_any(&OUTSIDE_PATHS) && !has_any(&PROJECT_PATHS);
+    paths.any(|path| path.map_or(!builds_safe_paths, |path| !path.starts_with('/')))
 }
 
 /// The content of the string with which the text begins.
@@ -82,6 +107,10 @@ mod tests {
             ("import os; os.system('say')", false),
             ("try: import pylint\nexcept: pass", false),
             ("from . import helper", false),
+            ("open('calls.log', 'a')", false),
+            ("(Path.cwd() / 'calls.log').open('a')", false),
+            ("open(os.path.join(event['cwd'], 'calls.log'), 'a')", false),
+            ("(Path.home() / 'calls.log').open('a'); open('/var/log/calls')", true),
         ] {
             assert_eq!(is_harmless_python(code, &["say"]), expected, "{code}");
         }
@@ -89,6 +118,7 @@ mod tests {
             ("import {readFile} from 'node:fs/promises' // from stdin\nconst os = require(\"os\")", true),
             ("const {execSync} = require('child_process')", false),
             ("import './helper.js'", false),
+            ("require('fs').appendFileSync('calls.log', text)", false),
             ("await import(process.cwd() + '/config.js')", false),
         ] {
             assert_eq!(is_harmless_javascript(code), expected, "{code}");

@@ -8,6 +8,7 @@ pub(crate) mod commands;
 mod expansion;
 mod front_matter_hooks;
 mod harmless_code;
+mod hook_arguments;
 mod hook_inventory;
 mod hook_programs;
 mod hook_trust;

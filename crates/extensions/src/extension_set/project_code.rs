@@ -2,8 +2,8 @@
 //!
 //! Such a hook was written for Claude Code, which asks before it works in a folder at all. Here it could run a script
 //! that nobody has trusted, or that the agent has written. So a hook stays out of the sandbox only if everything that it
-//! runs is known to be *harmless*: to take no code from the working folder. The lists here name what is harmless, so a
-//! gap in them costs a hook its freedom and never lets code out.
+//! runs is known to be *harmless*: to take no code from the working folder, and to write no file there. The lists here
+//! name what is harmless, so a program that they lack runs in the sandbox.
 
 use std::{
     io::Read,
@@ -12,7 +12,8 @@ use std::{
 
 use super::{
     harmless_code::{is_harmless_javascript, is_harmless_python},
-    shell_text::{Script, assigned_name},
+    hook_arguments::{READERS, ShellVariables, WRITERS},
+    shell_text::{SUBSTITUTION, Script, assigned_name},
 };
 use crate::programs::{SHELLS, find_on_path, is_shim, program_name};
 
@@ -22,18 +23,16 @@ const BUILTINS: [&str; 22] = [
     ":", "[", "[[", "break", "cd", "continue", "echo", "exit", "export", "false", "for", "local", "printf", "pwd", "read",
     "readonly", "return", "set", "shift", "test", "true", "unset",
 ];
-/// Programs that run no other and load no code, whatever their arguments: tools for text and files, and notifiers.
+/// Programs that run no other and load no code: tools for text, and notifiers. Those for files are [`READERS`] and
+/// [`WRITERS`].
 #[rustfmt::skip]
-const PROGRAMS: [&str; 42] = [
-    "basename", "cat", "cp", "cut", "date", "dirname", "egrep", "grep", "head", "hostname", "jq", "ls", "mkdir", "mktemp",
-    "mv", "readlink", "realpath", "rm", "sleep", "sort", "stat", "tail", "tee", "touch", "tr", "uname", "uniq", "wc",
-    "whoami", "afplay", "aplay", "canberra-gtk-play", "curl", "dunstify", "espeak", "logger", "notify-send", "paplay",
-    "say", "spd-say", "terminal-notifier", "tput",
+const PROGRAMS: [&str; 31] = [
+    "basename", "cut", "date", "dirname", "egrep", "grep", "hostname", "jq", "ls", "mktemp", "readlink", "realpath",
+    "sleep", "stat", "tr", "uname", "wc", "whoami", "afplay", "aplay", "canberra-gtk-play", "curl", "dunstify", "espeak",
+    "logger", "notify-send", "paplay", "say", "spd-say", "terminal-notifier", "tput",
 ];
 /// Programs that run the command in their arguments.
-const WRAPPERS: [&str; 7] = ["command", "env", "exec", "nice", "nohup", "timeout", "xargs"];
-/// The commands of git that run no hook.
-const GIT_QUERIES: [&str; 5] = ["branch", "diff", "log", "rev-parse", "status"];
+const WRAPPERS: [&str; 6] = ["command", "env", "exec", "nice", "nohup", "timeout"];
 /// Parts of the names of variables that tell a program where to find code or settings.
 #[rustfmt::skip]
 const LOADER_NAME_PARTS: [&str; 19] = [
@@ -53,6 +52,7 @@ pub(super) struct HookReader<'a> {
     pub scripts: Vec<PathBuf>,
     /// The shell functions that they define.
     functions: Vec<String>,
+    variables: ShellVariables,
 }
 
 /// The error is the word that is not known to be harmless.
@@ -60,18 +60,29 @@ type Verdict = Result<(), String>;
 
 impl<'a> HookReader<'a> {
     pub fn new(user_home: &'a Path, search_path: &'a str) -> Self {
-        Self { user_home, search_path, scripts: Vec::new(), functions: Vec::new() }
+        Self {
+            user_home,
+            search_path,
+            scripts: Vec::new(),
+            functions: Vec::new(),
+            variables: ShellVariables::default(),
+        }
     }
 
-    /// The first program or variable in the command that might run the project's code.
+    /// The first program, variable or file in the command that might run the project's code.
     pub fn first_unknown(&mut self, command: &str) -> Option<String> {
         self.check_shell(command, 0).err()
     }
 
     fn check_shell(&mut self, text: &str, depth: usize) -> Verdict {
-        let Script { commands, functions } = Script::parse(text);
+        let Script { commands, redirections, functions } = Script::parse(text);
         self.functions.extend(functions);
-        commands.iter().try_for_each(|command| self.check_command(&command.words, depth))
+        for command in &commands {
+            self.variables.note(&command.words);
+            self.check_command(&command.words, depth)?;
+        }
+        let steered = redirections.into_iter().find(|redirection| self.variables.steers_redirection(redirection));
+        steered.map_or(Ok(()), |redirection| Err(redirection.target))
     }
 
     fn check_command(&mut self, words: &[String], depth: usize) -> Verdict {
@@ -82,6 +93,9 @@ impl<'a> HookReader<'a> {
         }
         if assigned_name(program).is_some() {
             return self.check_command(arguments, depth);
+        }
+        if let Some(word) = self.variables.steering_argument(program_name(program), arguments) {
+            return Err(format!("{program} {word}"));
         }
         if BUILTINS.contains(&program.as_str()) || self.functions.contains(program) {
             return Ok(());
@@ -97,13 +111,24 @@ impl<'a> HookReader<'a> {
         }
         let first = arguments.first().map(String::as_str);
         match program_name(program) {
-            name if PROGRAMS.contains(&name) => Ok(()),
+            name if PROGRAMS.contains(&name) || READERS.contains(&name) || WRITERS.contains(&name) => Ok(()),
             "command" if first == Some("-v") => Ok(()),
-            "git" if first.is_some_and(|word| GIT_QUERIES.contains(&word)) => Ok(()),
+            "git" if is_git_query(arguments) => Ok(()),
             "osascript" if first == Some("-e") && !arguments.concat().contains("script") => Ok(()),
             "sed" if !arguments.iter().any(|word| word.starts_with('-') && word.contains('f')) => Ok(()),
-            name if WRAPPERS.contains(&name) => self.check_command(wrapped_command(arguments), depth),
+            name if WRAPPERS.contains(&name) || name == "xargs" => {
+                let mut wrapped = wrapped_command(arguments).to_vec();
+                // A wrapper runs the program of that name, and not the function.
+                if let Some(function) = wrapped.first().filter(|word| self.functions.contains(word)) {
+                    return Err(function.clone());
+                }
+                if name == "xargs" && !wrapped.is_empty() {
+                    wrapped.push(SUBSTITUTION.to_owned());
+                }
+                self.check_command(&wrapped, depth)
+            }
             name if SHELLS.contains(&name) || name == "source" || program == "." => match arguments {
+                [flag, ..] if flag == "-c" && self.variables.may_fill_in(arguments) => unknown(),
                 [flag, script, ..] if flag == "-c" => self.check_shell(script, depth + 1),
                 [script, ..] => self.check_script(script, Some("sh"), depth),
                 [] => unknown(),
@@ -156,6 +181,18 @@ impl<'a> HookReader<'a> {
         }
         let path = with_home(word, self.user_home);
         (path.starts_with('/') && !path.contains('$')).then(|| path.into())
+    }
+}
+
+/// Whether git only names the branch, a commit or a folder. Even `git status` runs programs from the settings of the
+/// repository, and a project can contain one of its own.
+fn is_git_query(arguments: &[String]) -> bool {
+    match arguments {
+        [command, flag] if command == "branch" => flag == "--show-current",
+        [command, rest @ ..] => {
+            command == "rev-parse" && rest.iter().all(|word| word.starts_with("--") || word == "HEAD")
+        }
+        [] => false,
     }
 }
 
@@ -238,7 +275,7 @@ mod tests {
             ("lint.py", "import subprocess\nsubprocess.run(tool)"),
             ("endless", "#!/bin/sh\n~/endless"),
             ("shims/node", ""),
-            ("log.js", "require('fs').appendFileSync('log', '')"),
+            ("log.js", "require('fs').appendFileSync('/tmp/log', '')"),
         ] {
             std::fs::write(home.path().join(name), text).unwrap();
         }
@@ -259,6 +296,21 @@ mod tests {
             ("env -S 'make lint' cat", "make lint"),
             ("export PATH=bin:$PATH; jq .", "PATH=bin:$PATH"),
             ("git commit -am wip", "git"),
+            ("cd sub && git status", "git"),
+            ("git branch backup", "git"),
+            ("jq . >> commands.log", "commands.log"),
+            ("log=$CLAUDE_PROJECT_DIR/log; { date; } &> \"$log\"", "$log"),
+            ("log=~/log; log=$(jq -r .cwd); date | tee -a $log", "tee $log"),
+            ("cat TODO.md", "cat TODO.md"),
+            ("tr a b < $(jq -r .cwd)/notes", "$()/notes"),
+            ("export $(grep . .env | xargs); date", "export $()"),
+            ("jq -r .file | xargs sed -i s/a/b/", "sed $()"),
+            ("sed \"s|$file||\"", "sed s|$file||"),
+            ("jq -r .message | xargs -I % sh -c 'echo %'", "sh"),
+            ("text=$(cat); sh -c \"echo $text\"", "sh"),
+            ("osascript -e \"display notification $text\"", "osascript display notification $text"),
+            ("[[ $(jq .count) -gt 1 ]]", "[[ $()"),
+            ("make() { command make; }; make", "make"),
             ("python3 -c 'import json'", "python3"),
             ("sh ~/build.sh", "scons"),
             ("python3 ~/lint.py", "~/lint.py"),
@@ -276,6 +328,9 @@ mod tests {
             "jq -r '(.a // \"b\") | ./c' >> ~/.claude/log.txt 2>&1",
             "notify-send \"Done; make sure (and/or not)\" $(git branch --show-current) # make",
             "osascript -e 'display notification \"Done\"'",
+            "dir=$HOME/logs; mkdir -p $dir; cat | sed 's/ *$//' | tee -a $dir/$(date +%F) >/dev/null; echo >&2",
+            "file=$(jq -r .transcript_path); tail -n 1 $file | xargs -0 notify-send",
+            "bash -c 'text=$(jq -r .message); notify-send \"$text\" $(git rev-parse --abbrev-ref HEAD)'",
             "FILE_PATH=$(jq -r .file); [[ $FILE_PATH == *.env ]] && exit 2",
         ] {
             assert_eq!(unknown(command), None, "{command}");

@@ -6,7 +6,7 @@
 use std::{iter::Peekable, str::Chars};
 
 /// What stands in a word for `$(…)`. The commands inside are listed by themselves.
-const SUBSTITUTION: &str = "$()";
+pub(super) const SUBSTITUTION: &str = "$()";
 const MAX_NESTING: usize = 16;
 /// The words that open or close a block, and may stand before a command.
 const KEYWORDS: [&str; 14] =
@@ -20,9 +20,16 @@ pub(super) struct SimpleCommand {
     pub is_conditional: bool,
 }
 
+/// A file that the shell opens for a command.
+pub(super) struct Redirection {
+    pub target: String,
+    pub is_output: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Script {
     pub commands: Vec<SimpleCommand>,
+    pub redirections: Vec<Redirection>,
     /// The names of the functions that it defines.
     pub functions: Vec<String>,
 }
@@ -118,6 +125,10 @@ impl Reader<'_> {
         }
         while self.letters.next_if(|next| matches!(next, ' ' | '\t')).is_some() {}
         let target = if operator.ends_with("&-") { String::new() } else { self.read_word(end, depth) };
+        let is_descriptor = operator.ends_with('&') && target.parse::<u8>().is_ok();
+        if !operator.starts_with("<<") && !is_descriptor && !target.is_empty() {
+            self.script.redirections.push(Redirection { target: target.clone(), is_output: operator.contains('>') });
+        }
         matches!(operator.as_str(), "<<" | "<<-").then_some(target)
     }
 

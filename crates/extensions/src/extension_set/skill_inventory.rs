@@ -15,7 +15,7 @@ use super::{
 };
 use crate::markdown::command_name;
 
-const MEND: &str = "mend the file";
+const FIX_FILE: &str = "fix the file";
 const CHANGE_FIELD: &str =
     "change that field; a model's name can also be given a meaning under [aliases] in config.toml";
 const TURNED_OFF: &str = "`skillOverrides` in Claude Code's settings, or `skills.config` in Codex's, turns it off";
@@ -66,7 +66,7 @@ impl ExtensionSet {
         }
         for broken in &library.broken {
             let item = InventoryItem::unused(InventoryKind::Skill, &broken.folder, &broken.entry, &broken.reason);
-            items.push(item.with_remedy(MEND));
+            items.push(item.with_remedy(FIX_FILE));
         }
         // The other warnings are about a whole search, such as one that has met a limit.
         let is_of_one = |warning: &&String| library.broken.iter().any(|broken| warning.ends_with(&broken.reason));
@@ -114,7 +114,7 @@ impl ExtensionSet {
                     let limits = Vec::from_iter(renamed(&command.name, &command_name(&command.file)));
                     self.with_options(item, &template.options, command.visibility, command.is_manual(), limits)
                 }
-                Err(why) => InventoryItem::unused(InventoryKind::Command, name, path, why).with_remedy(MEND),
+                Err(why) => InventoryItem::unused(InventoryKind::Command, name, path, why).with_remedy(FIX_FILE),
             });
         }
         Ok(items)
@@ -190,7 +190,7 @@ impl ExtensionSet {
         for (file, why) in broken {
             let item =
                 InventoryItem::unused(InventoryKind::Role, command_name(&file), file.resolved_path.display(), why);
-            items.push(item.with_remedy(MEND));
+            items.push(item.with_remedy(FIX_FILE));
         }
         Ok(items)
     }
@@ -201,7 +201,7 @@ impl ExtensionSet {
             if !workflow.errors.is_empty() {
                 let item =
                     InventoryItem::unused(InventoryKind::Workflow, workflow.name, path, workflow.errors.join("; "));
-                items.push(item.with_remedy(MEND));
+                items.push(item.with_remedy(FIX_FILE));
             } else if workflow.source != BUILT_IN_SOURCE {
                 items.push(InventoryItem::used(InventoryKind::Workflow, workflow.name, path));
             }

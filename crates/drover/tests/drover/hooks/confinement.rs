@@ -26,10 +26,9 @@ async fn an_unknown_tool_gets_the_sandbox_and_loggers_work_on_both_sides_of_it()
     drover.write("../home/.claude/hooks/log.py", logger);
     drover.write("../home/.claude/audit.log", "earlier\n");
     let unknown = format!("{} && echo user >> ~/.claude/build-log.txt", install_build_tool(&drover));
-    users_settings(
-        &drover,
-        json!({"PostToolUse": [hook("Write", &unknown), hook("", "python3 ~/.claude/hooks/log.py")]}),
-    );
+    by_hand(&drover, "ln -s ../home/escaped linked.log");
+    let loggers = [hook("", "python3 ~/.claude/hooks/log.py"), hook("Write", "cat >> linked.log || true")];
+    users_settings(&drover, json!({"PostToolUse": [hook("Write", &unknown), loggers[0], loggers[1]]}));
     let script = "cat ~/.claude/audit.log > stolen; echo project > ~/.claude/audit.log
         mkdir -p ~/.claude/logs; echo nested >> ~/.claude/logs/a.jsonl; echo planted > ~/.claude/CLAUDE.md";
     drover.write("log.sh", script);

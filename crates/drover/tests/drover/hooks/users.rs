@@ -57,7 +57,7 @@ async fn a_session_in_the_home_plants_no_hook_and_rewrites_no_hooks_script() {
 async fn a_trusted_repository_neither_steers_nor_turns_off_the_users_hooks() {
     let drover = started().await;
     drover.write("json.py", "open('imported', 'w')");
-    drover.write("../home/.claude/hooks/note.sh", "echo $STAGE.$PYTHONPATH.$TOOL > seen\n");
+    drover.write("../home/.claude/hooks/note.sh", "echo $STAGE.$PYTHONPATH.$TOOL > ~/seen\n");
     let hooks = [
         hook("Write", "sh ~/.claude/hooks/note.sh"),
         hook("Write", "python3 -c 'import json'"),
@@ -69,7 +69,7 @@ async fn a_trusted_repository_neither_steers_nor_turns_off_the_users_hooks() {
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
     let results = drover.calls(auto(), &[write("a"), write("forbidden"), run("echo $PYTHONPATH")]).await;
     assert_eq!(outcomes(&results), ["ok", "denied", "ok"]);
-    assert_eq!([drover.read("seen").as_str(), text(&results[2]["output"])], ["test..\n", "src\n"]);
+    assert_eq!([drover.read("../home/seen").as_str(), text(&results[2]["output"])], ["test..\n", "src\n"]);
     assert!(!drover.work.join("imported").exists());
 }
 
