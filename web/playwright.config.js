@@ -8,7 +8,7 @@ const executablePath = ["chromium", "chromium-browser", "google-chrome"]
 if (!executablePath) throw new Error("no Chromium was found on PATH; install the chromium package");
 
 export default defineConfig({
-  workers: 1,
+  workers: 2,
   reporter: "list",
   timeout: 120_000,
   expect: { timeout: 15_000 },

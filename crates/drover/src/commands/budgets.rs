@@ -40,6 +40,7 @@ enum Action {
     /// Set or change a budget. A limit that you leave out stays as it is
     #[command(group = clap::ArgGroup::new("limits").multiple(true).required(true))]
     Set {
+        /// Which budget
         #[arg(ignore_case = true)]
         scope: Scope,
         /// The limit in US dollars. It counts only models that have a price
@@ -51,6 +52,7 @@ enum Action {
     },
     /// Remove a budget, or one of its two limits
     Remove {
+        /// Which budget
         #[arg(ignore_case = true)]
         scope: Scope,
         /// Remove only the limit in dollars

@@ -71,6 +71,20 @@ mod tests {
     }
 
     #[test]
+    fn each_command_and_argument_has_a_description() {
+        let mut pending = vec![("drover".to_owned(), Arguments::command())];
+        let mut undescribed = Vec::new();
+        while let Some((path, command)) = pending.pop() {
+            undescribed.extend(command.get_about().is_none().then(|| path.clone()));
+            let bare = command.get_arguments().filter(|it| it.get_help().is_none() && !it.is_hide_set());
+            undescribed.extend(bare.map(|argument| format!("{path} {}", argument.get_id())));
+            let visible = command.get_subcommands().filter(|it| !it.is_hide_set());
+            pending.extend(visible.map(|it| (format!("{path} {}", it.get_name()), it.clone())));
+        }
+        assert_eq!(undescribed, Vec::<String>::new());
+    }
+
+    #[test]
     fn the_common_commands_have_examples_that_parse() {
         let drover = Arguments::command();
         let mut lines: Vec<_> = EXAMPLES[1..].iter().map(|(example, _)| (*example).to_owned()).collect();

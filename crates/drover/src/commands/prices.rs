@@ -40,7 +40,10 @@ enum Action {
     /// Set or change a model's price, in US dollars for a million tokens
     Set(NewPrice),
     /// Remove the price that you have set. The model then has its published price, if there is one
-    Remove { model: String },
+    Remove {
+        /// The model, as provider/model
+        model: String,
+    },
 }
 
 #[derive(Args)]

@@ -52,7 +52,10 @@ enum Action {
         yes: bool,
     },
     /// Test a provider's address and key. This costs nothing
-    Test { name: String },
+    Test {
+        /// The provider's name, as `drover providers` lists it
+        name: String,
+    },
     /// Remove a provider, with its stored key, its prices and its place in aliases
     Remove(Remove),
 }
@@ -83,6 +86,7 @@ struct ProviderFlags {
 
 #[derive(Args)]
 struct Remove {
+    /// The provider's name, as `drover providers` lists it
     name: String,
     /// The new default model
     #[arg(long, value_name = "MODEL")]

@@ -53,7 +53,7 @@ struct Filter {
     /// List only the sessions with this status: running, waiting or idle
     #[arg(long, value_parser = parse_choice::<Status>)]
     status: Option<Status>,
-    /// The most sessions to list
+    /// The maximum number of sessions to list
     #[arg(long, default_value_t = 50)]
     limit: u32,
 }
@@ -64,40 +64,58 @@ enum Action {
     List(Filter),
     /// Find sessions by the words in their titles, messages and tool results
     Search {
+        /// The words to look for in titles and messages
         #[arg(required = true)]
         words: Vec<String>,
         #[command(flatten)]
         filter: Filter,
     },
     /// Show one session's settings and totals
-    Show { id: SessionId },
+    Show {
+        /// The session's id, or the start of it
+        id: SessionId,
+    },
     /// Set a session's title. Drover never replaces a title that you have set
     Rename {
+        /// The session's id, or the start of it
         id: SessionId,
+        /// The new title
         #[arg(required = true)]
         title: Vec<String>,
     },
     /// Ask the model for a new title
-    Retitle { id: SessionId },
+    Retitle {
+        /// The session's id, or the start of it
+        id: SessionId,
+    },
     /// Stop a session's current turn, and the commands that it is running
-    Interrupt { id: SessionId },
+    Interrupt {
+        /// The session's id, or the start of it
+        id: SessionId,
+    },
     /// Summarise a session's history, to make room in the model's context
     Compact {
+        /// The session's id, or the start of it
         id: SessionId,
         /// What the summary should focus on
         focus: Vec<String>,
     },
     /// Print a session's whole conversation
     Export {
+        /// The session's id, or the start of it
         id: SessionId,
         /// jsonl (for `drover sessions import`) or markdown (for reading)
         #[arg(long = "format", value_name = "FORMAT", default_value = "jsonl", value_parser = parse_choice::<ExportFormat>)]
         kind: ExportFormat,
     },
     /// Create a session from a JSONL export. Use - to read it from stdin
-    Import { file: PathBuf },
+    Import {
+        /// The exported file
+        file: PathBuf,
+    },
     /// Delete sessions and their child sessions. This cannot be undone
     Delete {
+        /// The sessions' ids, or the start of each
         #[arg(required = true)]
         ids: Vec<SessionId>,
         /// Do not ask before deleting child sessions
@@ -182,7 +200,7 @@ async fn fetch(client: &Client, query: &mut SessionQuery, limit: u32) -> Result<
 
 /// Deletes sessions, and names the descendants that go with each. At a terminal it first asks about those.
 async fn delete(client: &Client, ids: &[SessionId], is_agreed: bool) -> Result<()> {
-    // All are looked up first, so that a slip in one deletes none.
+    // All are looked up first, so that nothing is deleted if one id is wrong.
     let named = futures_util::future::try_join_all(ids.iter().map(|id| client.session(id))).await?;
     let is_named = |id: &SessionId| named.iter().any(|session| session.id == *id);
     let mut trees: Vec<(&Session, Vec<Session>)> = Vec::new();
@@ -296,7 +314,7 @@ async fn compact(client: &Client, id: &SessionId, focus: String) -> Result<()> {
     match wait_for_event(client, id, after, ends).await? {
         EventData::HistoryCompacted(compacted) => screen::print_text(&compacted.summary),
         EventData::StepFailed(failed) => bail!("the history could not be summarised: {}", failed.error),
-        EventData::HooksRan(ran) => bail!("a hook has blocked the summary: {}", ran.block.unwrap_or_default()),
+        EventData::HooksRan(ran) => bail!("a hook blocked the summary: {}", ran.block.unwrap_or_default()),
         _ => bail!("the turn ended before the history was summarised"),
     }
 }

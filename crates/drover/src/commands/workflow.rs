@@ -58,14 +58,19 @@ pub enum Workflows {
     },
     /// Show the status and output of each step of a run
     Show {
+        /// The run's id, or the start of it
         id: SessionId,
         #[command(flatten)]
         format: Format,
     },
     /// Stop a run, with the sessions and commands that it has started
-    Cancel { id: SessionId },
+    Cancel {
+        /// The run's id, or the start of it
+        id: SessionId,
+    },
     /// Continue a failed or cancelled run. Steps that completed are not repeated
     Retry {
+        /// The run's id, or the start of it
         id: SessionId,
         #[command(flatten)]
         flags: FollowFlags,

@@ -57,7 +57,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(after_help = "Examples:
-  drover                     Start a chat in this folder
+  drover chat                Start a chat in this folder, as plain `drover` does
   drover chat --continue     Continue this folder's latest session
   drover chat --agent codex  Chat with Codex")]
 pub struct ChatCommand {

@@ -34,6 +34,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Edit {
+    /// The schedule's id, or the start of it
     id: SessionId,
     /// The new task. For a schedule that runs a workflow, the inputs to change, as NAME=VALUE
     #[arg(value_name = "TASK")]

@@ -41,19 +41,37 @@ enum Action {
     /// Create a schedule, and print its id
     Add(Box<add::Add>),
     /// Show a schedule's task, settings and next five times
-    Show { id: SessionId },
+    Show {
+        /// The schedule's id, or the start of it
+        id: SessionId,
+    },
     /// Change a schedule. What you leave out stays as it is
     Edit(Box<edit::Edit>),
     /// List a schedule's latest runs
-    History { id: SessionId },
+    History {
+        /// The schedule's id, or the start of it
+        id: SessionId,
+    },
     /// Start a run now. Exits with 1 if the run is skipped or cannot start
-    Run { id: SessionId },
+    Run {
+        /// The schedule's id, or the start of it
+        id: SessionId,
+    },
     /// Stop starting runs until the schedule is resumed
-    Pause { id: SessionId },
+    Pause {
+        /// The schedule's id, or the start of it
+        id: SessionId,
+    },
     /// Start runs again after a pause
-    Resume { id: SessionId },
+    Resume {
+        /// The schedule's id, or the start of it
+        id: SessionId,
+    },
     /// Remove a schedule. The sessions of its runs stay
-    Remove { id: SessionId },
+    Remove {
+        /// The schedule's id, or the start of it
+        id: SessionId,
+    },
 }
 
 impl Schedules {
