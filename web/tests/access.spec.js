@@ -1,4 +1,4 @@
-import { button, call, expect, expectAccessible, field, PHONE, row, snapshot, test } from "./support/fixtures.js";
+import { button, call, expect, expectAccessible, field, inspect, PHONE, row, test } from "./support/fixtures.js";
 import { playPushService } from "./support/push.js";
 
 test("a phone pairs by six digits, approves, and is signed out when revoked", async ({
@@ -34,13 +34,14 @@ test("a phone pairs by six digits, approves, and is signed out when revoked", as
 
   await expect(page.getByRole("dialog")).toContainText("My phone is now paired");
   await expect(field(page, "Pairing code")).toHaveCount(0);
-  await snapshot(page, "paired");
+  await inspect(page, "paired");
   await button(page, "Done").click();
   await button(row(page, "My phone"), "Edit").click();
   await field(page, "Role").selectOption("viewer");
+  await inspect(page, "device-form");
   await button(page, "Save").click();
   await expect(row(page, "My phone")).toContainText("viewer");
-  await snapshot(page, "devices");
+  await inspect(page, "devices");
   await button(page, "Revoke My phone").click();
   await button(page, "Revoke").click();
   await expect(phone.getByRole("heading", { name: "Sign in to Drover" })).toBeVisible();
@@ -123,6 +124,8 @@ test("an owner ends the wait after wrong codes, and a cancelled code leaves the 
   await expect(field(page, "Pairing code")).toBeVisible();
   // Revoking a device cancels all unused codes.
   await server.api("DELETE", `/devices/${device.id}`);
+  await expect(button(page, "Show a new code")).toBeVisible();
+  await inspect(page, "code-cancelled");
   await button(page, "Show a new code").click();
   await server.api("POST", "/pair", { code: await field(page, "Pairing code").textContent(), name: "Found" });
   await expect(page.getByRole("dialog")).toContainText("Found is now paired");

@@ -1,14 +1,4 @@
-import {
-  button,
-  expect,
-  expectAccessible,
-  field,
-  PHONE,
-  row,
-  snapshot,
-  test,
-  watchChanges,
-} from "./support/fixtures.js";
+import { button, expect, field, inspect, row, test, watchChanges } from "./support/fixtures.js";
 
 const SETTINGS = "home/.drover/config.toml";
 
@@ -19,16 +9,6 @@ async function fill(page, values) {
 async function submit(page, name) {
   await button(page.getByRole("dialog"), name).click();
   await expect(page.getByRole("dialog")).toBeHidden();
-}
-
-/** Checks the screen at the size of a phone, and at its own. */
-async function inspect(page, name) {
-  const desktop = page.viewportSize();
-  await page.setViewportSize(PHONE);
-  await expectAccessible(page);
-  await snapshot(page, `${name}-phone`);
-  await page.setViewportSize(desktop);
-  await snapshot(page, name);
 }
 
 const entryOf = async (server, path) => (await server.api("GET", `/settings/${path}`)).entry;
@@ -64,6 +44,7 @@ test("a channel's address is edited, and a new one of its name starts afresh", a
   await button(team, "Edit").click();
   await expect(field(page, "Address")).toHaveValue(`${receiver.url}/private`);
   await fill(page, { Address: `${receiver.url}/new` });
+  await inspect(page, "channel-form");
   await submit(page, "Save");
   expect(changes.map(({ body }) => body.entry)).toEqual([{ url: `${receiver.url}/new` }]);
   await expect(team).toContainText("idle");
@@ -90,6 +71,7 @@ test("a chat bot is added, changed and removed with its token", async ({ page, s
   await inspect(page, "bot-form");
   await submit(page, "Add");
   await expect(row(page, "mine")).toContainText(`Telegram · ${server.project} · 2 users`);
+  await inspect(page, "bots");
 
   await button(page, "Edit").click();
   await fill(page, { "Bot token": "1:second" });
@@ -120,7 +102,18 @@ test("a forge and its watch are added, changed and removed", async ({ page, serv
   await inspect(page, "watch-form");
   await submit(page, "Save");
   expect((await entryOf(server, "forges/work")).watch).toEqual([{ ...watch, verify: "make test" }]);
-  await snapshot(page, "forges");
+  await inspect(page, "forges");
+
+  // The scheme is a part of what makes a server.
+  const elsewhere = receiver.url.replace("http", "https");
+  await button(row(page, /^work/), "Edit").click();
+  await fill(page, { Address: elsewhere });
+  await button(page, "Save").click();
+  await field(page, "Send the existing credentials to this server").check();
+  await inspect(page, "forge-move");
+  expect((await entryOf(server, "forges/work")).url).toBe(receiver.url);
+  await submit(page, "Save");
+  expect((await entryOf(server, "forges/work")).url).toBe(elsewhere);
   for (const name of ["owner/app", "work"]) {
     await button(page, `Remove ${name}`).click();
     await submit(page, "Remove");
@@ -162,7 +155,7 @@ test("an MCP server that is slow to start becomes ready with no reload", async (
   expect((await (await listed).json()).items).toMatchObject([{ status: "starting" }]);
   start();
   await expect(row(page, "slow")).toContainText("1 toolready");
-  await snapshot(page, "mcp");
+  await inspect(page, "mcp");
 });
 
 test("a key, a rule and an environment are edited, and keep what was changed elsewhere", async ({
@@ -186,7 +179,7 @@ test("a key, a rule and an environment are edited, and keep what was changed els
   await button(page, "Edit").click();
   await setRules(rules);
   await field(page, "Verdict").selectOption("deny");
-  await snapshot(page, "rule-form");
+  await inspect(page, "rule-form");
   await submit(page, "Save");
   expect((await server.api("GET", "/policy")).rules).toEqual([{ ...rules[0], verdict: "deny" }, rules[1]]);
 

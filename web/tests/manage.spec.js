@@ -1,4 +1,4 @@
-import { button, expect, field, row, snapshot, test } from "./support/fixtures.js";
+import { button, expect, field, inspect, row, test } from "./support/fixtures.js";
 
 test("settings test a provider, and keep a secret and a rule", async ({ page, server, model, open }) => {
   await open("/settings");
@@ -38,9 +38,10 @@ test("a skill, a plugin and an MCP server are added", async ({ page, server, ope
   await expect(page.getByRole("listitem")).toContainText("Writes release notes");
   await button(page, "View").click();
   await expect(page.getByRole("dialog")).toContainText("Be brief.");
-  await snapshot(page, "skill");
+  await inspect(page, "skill");
   await button(page, "Close").click();
   await button(page, "Remove notes").click();
+  await inspect(page, "skill-removal");
   await button(page, "Remove").click();
   await expect(page.getByText("No skills are installed.")).toBeVisible();
 

@@ -12,7 +12,7 @@ use drover_protocol::{AddedEntry, EntryPatch, Hidden, NewEntry, SettingsEntry};
 use drover_requests::{Error, Result, run_uncancelled};
 use serde_json::{Map, Value, json};
 
-use crate::secrets::Secrets;
+use crate::{moved_credentials::moved_credentials, secrets::Secrets};
 
 /// The longest name before a number is appended. A secret's whole name has at most 64 characters.
 const MAX_STEM_CHARACTERS: usize = 58;
@@ -47,17 +47,22 @@ pub async fn add_entry(
     .await
 }
 
-/// Changes some values of an entry that exists. Its own secrets are deleted once nothing names them.
+/// Changes some values of an entry that exists. Its own secrets are deleted once nothing names them. A change
+/// that sends an existing token to another server needs `may_move_key`.
 pub async fn update_entry(
     config: Arc<Config>,
     secrets: Arc<Secrets>,
     section: String,
     name: String,
     EntryPatch { mut entry, secrets: given }: EntryPatch,
+    may_move_key: bool,
 ) -> Result<SettingsEntry> {
     run_uncancelled(async move {
         let _editing = secrets.editing_entry.lock().await;
         let old = find_entry(&config, &section, &name).await?;
+        if !may_move_key && let Some(detail) = moved_credentials(&name, &old.entry, &entry) {
+            return Err(Error::Conflict { code: "key_would_move", detail });
+        }
         let missing = name_secrets(&secrets, &config.current(), &mut entry, given).await?;
         let patch = json!({&section: {&name: entry}});
         let patched = config.clone();

@@ -8,6 +8,7 @@ mod devices;
 mod entries;
 mod keys;
 mod meter;
+mod moved_credentials;
 mod providers;
 mod secrets;
 mod vault;

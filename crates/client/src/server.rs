@@ -44,8 +44,20 @@ impl Client {
     }
 
     /// Changes some values of an entry. A refusal changes nothing.
-    pub async fn update_entry(&self, section: &str, name: &str, patch: &EntryPatch) -> Result<SettingsEntry, Error> {
-        self.patch(&["settings", section, name], patch).await
+    ///
+    /// Without `move_key`, a change that would send an existing token to another server fails with the code
+    /// `key_would_move`.
+    pub async fn update_entry(
+        &self,
+        section: &str,
+        name: &str,
+        patch: &EntryPatch,
+        move_key: bool,
+    ) -> Result<(), Error> {
+        let query = [("move_key", move_key)];
+        self.request(Method::PATCH, &["settings", section, name], |request| request.query(&query).json(patch))
+            .await
+            .map(drop)
     }
 
     /// Removes an entry, with the secrets that were stored for it alone.

@@ -38,7 +38,7 @@ pub(crate) fn checked_list<'de, D: Deserializer<'de>, T: Check + Deserialize<'de
 }
 
 /// What stands for a value that the API does not show.
-pub(crate) const HIDDEN: &str = "(hidden)";
+pub const HIDDEN: &str = "(hidden)";
 
 /// Hides every value but the text of a `kind`: addresses, arguments and variables in these sections often carry a token.
 pub(crate) fn hide(value: &mut Value) {

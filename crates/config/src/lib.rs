@@ -45,6 +45,7 @@ pub use agent::{AgentKind, ExternalAgentSettings};
 pub use channel::{Chat, ChatKind, Notify, NotifyKind};
 pub use cipher::Cipher;
 pub use dialect::Dialect;
+pub use entry::HIDDEN;
 pub use environment::{Environment, LOCAL, check_environment_id};
 pub use forge::{ForgeKind, ForgeSettings, Watch, is_repository_path};
 pub use home::Home;

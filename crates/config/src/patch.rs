@@ -4,7 +4,7 @@
 //! keys whatever their case and punctuation.
 
 use serde_json::{Map, Value};
-use toml_edit::{Array, Decor, InlineTable, Item, RawString, Table, TableLike};
+use toml_edit::{Array, ArrayOfTables, Decor, InlineTable, Item, RawString, Table, TableLike};
 
 use crate::document;
 use crate::entry::HIDDEN;
@@ -25,7 +25,7 @@ pub(crate) fn apply(text: &str, patch: &Value) -> Result<String, String> {
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Top,
-    /// A section such as `[providers]`. Its keys are names that the user chose, and must match exactly.
+    /// A section such as `[providers]`, or an entry's `env`. Its keys are names that the user chose, and must match exactly.
     Entries,
     /// A table of settings, whose keys match whatever their case and punctuation.
     Fields,
@@ -34,10 +34,22 @@ enum Level {
 /// Merges the patch into the table. Returns the comments that stood over removed values and have found no new place.
 fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) -> Result<String, String> {
     let mut orphans = String::new();
-    for (key, value) in patch {
+    // To respell a key, a patch removes it and sets it. The removal comes first, or it would take the new value.
+    let is_set = |key: &str| patch.iter().any(|(other, value)| !value.is_null() && matches_loosely(other, key));
+    let (respelled, others): (Vec<_>, Vec<_>) = patch.iter().partition(|(key, value)| value.is_null() && is_set(key));
+    for (key, value) in respelled.into_iter().chain(others) {
         let spelled =
             table.iter().map(|(key, _)| key).find(|known| level != Level::Entries && matches_loosely(known, key));
         let key = if table.contains_key(key) { key } else { spelled.unwrap_or(key) }.to_owned();
+        if let Some(wanted) = as_tables(value) {
+            if !table.contains_key(&key) {
+                table.insert(&key, ArrayOfTables::new().into());
+            }
+            if let Some(tables) = table.get_mut(&key).and_then(Item::as_array_of_tables_mut) {
+                orphans += &assign_tables(tables, &wanted)?;
+                continue;
+            }
+        }
         match value {
             Value::Null => orphans += &remove(table, &key),
             // The API shows secret values as this placeholder. Sending it back changes nothing.
@@ -48,8 +60,11 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
                     fresh.set_implicit(level == Level::Top);
                     table.insert(&key, fresh.into());
                 }
-                let named =
-                    level == Level::Top && SECTIONS_WITH_NAMED_ENTRIES.iter().any(|named| matches_loosely(named, &key));
+                let named = match level {
+                    Level::Top => SECTIONS_WITH_NAMED_ENTRIES.iter().any(|named| matches_loosely(named, &key)),
+                    Level::Entries => false,
+                    Level::Fields => matches_loosely("env", &key),
+                };
                 if let Some(table) = table.get_mut(&key).and_then(Item::as_table_like_mut) {
                     orphans += &merge(table, inner, if named { Level::Entries } else { Level::Fields })?;
                 }
@@ -72,11 +87,48 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
     Ok(orphans)
 }
 
+/// The items of a list that has only tables, and at least one.
+fn as_tables(value: &Value) -> Option<Vec<&Map<String, Value>>> {
+    value.as_array().filter(|items| !items.is_empty())?.iter().map(Value::as_object).collect()
+}
+
+/// Makes a list such as `[[forges.work.watch]]` equal to `wanted`. Its tables are changed in place, so that they keep
+/// their comments. Returns the comments that have found no new place.
+fn assign_tables(tables: &mut ArrayOfTables, wanted: &[&Map<String, Value>]) -> Result<String, String> {
+    let values_of = |table: &Table| document::to_json(&table.clone().into());
+    let mut orphans = String::new();
+    while tables.len() > wanted.len() {
+        let differs = |(table, new): (&Table, &&Map<_, _>)| values_of(table).as_object() != Some(new);
+        let gone = tables.iter().zip(wanted).position(differs).unwrap_or(wanted.len());
+        let comments = tables.get(gone).map(|table| prefix(table.decor()));
+        orphans.extend(comments.filter(|comments| comments.contains('#')));
+        tables.remove(gone);
+    }
+    while tables.len() < wanted.len() {
+        tables.push(Table::new());
+    }
+    for (table, new) in tables.iter_mut().zip(wanted) {
+        for (key, old) in values_of(table).as_object().into_iter().flatten() {
+            // Merging would keep the old keys of an inner table.
+            if new.get(key).is_none_or(|value| value.is_object() && value != old) {
+                orphans += &remove(table, key);
+            }
+        }
+        orphans += &merge(table, new, Level::Entries)?;
+    }
+    Ok(orphans)
+}
+
+/// The comments and spaces before a key or a table.
+fn prefix(decor: &Decor) -> String {
+    decor.prefix().and_then(RawString::as_str).unwrap_or_default().to_owned()
+}
+
 /// Removes a value. The comments over it may be about more than that value, so the next value inherits them, if any.
 fn remove(table: &mut dyn TableLike, key: &str) -> String {
-    let prefix = |decor: &Decor| decor.prefix().and_then(RawString::as_str).unwrap_or_default().to_owned();
     let comments = match table.get_key_value(key) {
         Some((_, Item::Table(section))) => prefix(section.decor()),
+        Some((_, Item::ArrayOfTables(tables))) => tables.iter().map(|table| prefix(table.decor())).collect(),
         Some((key, _)) => prefix(key.leaf_decor()),
         None => String::new(),
     };
@@ -106,4 +158,45 @@ fn to_toml(value: &Value) -> Option<toml_edit::Value> {
             table.iter().map(|(key, value)| Some((key, to_toml(value)?))).collect::<Option<InlineTable>>()?.into()
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_list_of_tables_keeps_its_form_and_its_comments() {
+        let forge = "[forges.work]\nkind = 'github'\n";
+        let first = "\n# The shop.\n[[forges.work.watch]]\nlabel = 'a' # Ann's\n";
+        let second = "\n# The blog.\n[[forges.work.watch]]\nlabel = 'b'\nmode = 'ask' # For now\n";
+        let added = "\n[[forges.work.watch]]\nlabel = \"c\"\n";
+        let rest = "\n[server]\n";
+        let text = [forge, first, second, rest].concat();
+        let patched = |text: &str, watch| apply(text, &json!({"forges": {"work": {"watch": watch}}})).unwrap();
+        let [a, b, c] = [json!({"label": "a"}), json!({"label": "b", "mode": "ask"}), json!({"label": "c"})];
+
+        assert_eq!(patched(&text, json!([a, b, c])), [forge, first, second, added, rest].concat());
+        assert_eq!(patched(&text, json!([a, {"label": "b", "mode": "plan"}])), text.replace("'ask'", "\"plan\""));
+        assert_eq!(patched(&text, json!([a, {"label": "b"}])), text.replace("mode = 'ask' # For now\n", ""));
+        assert_eq!(patched(&text, json!([b])), ["\n# The shop.\n", forge, second, rest].concat());
+        assert_eq!(patched(&text, Value::Null), ["\n# The shop.\n\n# The blog.\n", forge, rest].concat());
+        assert_eq!(patched(forge, json!([c])), [forge, added].concat());
+        assert!(patched("forges.work = { kind = 'github' }", json!([c])).contains("watch = [{ label = \"c\" }]"));
+    }
+
+    #[test]
+    fn a_variable_matches_exactly_and_a_respelled_key_keeps_its_value() {
+        for (table, patch, expected) in [
+            ("env", json!({"a_b": "new"}), json!({"A_B": "old", "a_b": "new"})),
+            ("env", json!({"ab": null}), json!({"A_B": "old"})),
+            ("env", json!({"AB": "new", "A_B": null}), json!({"AB": "new"})),
+            ("headers", json!({"A-B": "new", "A_B": null}), json!({"A-B": "new"})),
+            ("headers", json!({"a_b": "new"}), json!({"A_B": "new"})),
+        ] {
+            let text = apply(&format!("[mcp.x.{table}]\nA_B = 'old'"), &json!({"mcp": {"x": {table: patch}}})).unwrap();
+            assert_eq!(document::to_json(document::parse(&text).unwrap().as_item())["mcp"]["x"][table], expected);
+        }
+    }
 }

@@ -26,12 +26,22 @@ impl Extensions {
         let skills = self.home.join("skills");
         let name = name.to_owned();
         let removal = tokio::task::spawn_blocking(move || {
-            let own = listed.as_ref().filter(|skill| skill.source == OWN_SOURCE);
-            let folder = own.and_then(|skill| folder_of(&skills, Path::new(&skill.entry)));
-            // A skill that is broken or turned off is in no list, and is named by its folder.
-            let Some(folder) = folder.or_else(|| folder_named(&skills, &name)) else {
-                return Err(refusal(name, listed));
+            let folder = match &listed {
+                Some(skill) if skill.source == OWN_SOURCE => folder_of(&skills, Path::new(&skill.entry)),
+                Some(_) => None,
+                // A skill that is broken or turned off is in no list, and is named by its folder.
+                None => folder_named(&skills, &name),
             };
+            let Some(folder) = folder else { return Err(refusal(name, listed)) };
+            if let Ok(target) = fs::read_link(&skills) {
+                let detail = format!(
+                    "cannot remove the skill {name}: {} is a link to {}, which other programs may use too; \
+                     delete the skill there yourself",
+                    skills.display(),
+                    target.display()
+                );
+                return Err(Error::Conflict { code: "not_removable", detail });
+            }
             fs::remove_dir_all(&folder)
                 .map_err(|error| Error::internal(format_args!("cannot delete {}: {error}", folder.display())))
         });
@@ -41,13 +51,16 @@ impl Extensions {
 
 /// The folder or the link within `skills` that holds this entry.
 fn folder_of(skills: &Path, entry: &Path) -> Option<PathBuf> {
-    let folder = entry.parent()?.canonicalize().ok()?;
+    let entry = entry.canonicalize().ok()?;
+    let folder = entry.parent()?.to_owned();
     let resolved_skills = skills.canonicalize().ok()?;
     if folder != resolved_skills && folder.starts_with(&resolved_skills) {
         return Some(folder);
     }
     let mut children = fs::read_dir(skills).ok()?.flatten().map(|child| child.path());
-    children.find(|child| child.canonicalize().is_ok_and(|target| target == folder))
+    children.find(|child| {
+        child.join(entry.file_name().unwrap_or_default()).canonicalize().is_ok_and(|target| target == entry)
+    })
 }
 
 fn folder_named(skills: &Path, name: &str) -> Option<PathBuf> {

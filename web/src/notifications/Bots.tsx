@@ -68,7 +68,7 @@ function summary({ kind = "", cwd, users = [] }: Partial<Entry>) {
 export function Bots({ channels }: { channels: Schemas["Channel"][] }) {
   return (
     <Section title="Chat bots" actions={<AddEntry kind={BOT} label="Add chat bot" />}>
-      <List query={useEntries("chat")} empty="No chat bots. With one, you can give tasks from Telegram or Slack.">
+      <List query={useEntries("chat")} empty="No chat bots. With a bot, you can give tasks from Telegram or Slack.">
         {(listed) => {
           const channel = channels.find(({ name }) => name === `chat:${listed.name}`);
           return (

@@ -47,7 +47,11 @@ export function Devices() {
               <Destroy
                 verb="Revoke"
                 what={name}
-                effect="It is signed out at once, and must be paired again."
+                effect={
+                  id === mine
+                    ? "You are signed out at once. To sign in again, run drover open on the server."
+                    : "It is signed out at once, and must be paired again."
+                }
                 run={() => remove(`/devices/${id}`)}
               />
             </Row>
@@ -100,7 +104,7 @@ function Password() {
         <ul class="rows">
           <Row
             title={password ? "A password is set" : "No password is set"}
-            detail="With one, a browser can sign in without a pairing code."
+            detail="With a password, a browser can sign in as an owner without a pairing code."
           >
             <DialogButton class="quiet" label={password ? "Change password" : "Set password"}>
               {(close) => (

@@ -37,7 +37,7 @@ export function Keys() {
   const budgetedModels = active?.flatMap(({ budget, models }) => (budget.usd == null ? [] : models)) ?? [];
   return (
     <Section title="Gateway keys" actions={<DialogButton label="New key">{() => <NewKey />}</DialogButton>}>
-      <List query={{ data: active, error }} empty="No keys yet. With one, another program can use Drover's models.">
+      <List query={{ data: active, error }} empty="No keys yet. With a key, another program can use Drover's models.">
         {(key) => (
           <Row key={key.id} title={key.name} detail={summary(key)}>
             <DialogButton class="quiet" label="Edit" title={`Edit ${key.name}`}>

@@ -1,12 +1,12 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { remove, send } from "../api/client";
+import { Problem, remove, send } from "../api/client";
 import { useQuery } from "../api/query";
 import { addEntry, entryPath, type ListedEntry } from "../api/settings";
 import { Destroy } from "./Action";
 import { DialogButton } from "./Dialog";
 import { useEdits } from "./edits";
-import { Field, Form } from "./Form";
+import { Check, Field, Form } from "./Form";
 import { mergePatch, type Table } from "./mergePatch";
 import { Loaded, Notice } from "./Page";
 
@@ -87,16 +87,31 @@ function EditEntryForm<Entry, F extends Fields>(props: Props<Entry, F> & Editing
   // What is sent is the difference from what the form began with, so it undoes no change from elsewhere.
   const [first] = useState(() => kind.toFields(props.entry));
   const { bind, save } = useEdits(first);
-  async function update(changes: Partial<F>) {
+  // The server refuses to send a token to another server unasked. The person then agrees, for that one address.
+  const [refusedAddress, setRefusedAddress] = useState<string>();
+  async function update(changes: Partial<F>, hasAgreed: boolean) {
     const patch = mergePatch(kind.toEntry(first), kind.toEntry({ ...first, ...changes }));
     if (JSON.stringify(patch).includes(HIDDEN))
       throw new Error(`A line with ${HIDDEN} in it was changed. Type its whole value again.`);
-    if (Object.keys(patch).length > 0)
-      await send("PATCH", entryPath(kind.section, name), withSecretsApart(kind.section, name, patch));
+    if (Object.keys(patch).length === 0) return;
+    const address = JSON.stringify(patch.url ?? "");
+    const query = hasAgreed && address === refusedAddress ? "?move_key=true" : "";
+    try {
+      await send("PATCH", entryPath(kind.section, name) + query, withSecretsApart(kind.section, name, patch));
+    } catch (error) {
+      if (!(error instanceof Problem) || error.status !== 409) throw error;
+      setRefusedAddress(address);
+      throw new Error(`Nothing was saved, because ${error.message}. To allow that, tick the last box and save again.`, {
+        cause: error,
+      });
+    }
   }
   return (
-    <Form submit="Save" onSubmit={() => save(update).then(onDone)}>
+    <Form submit="Save" onSubmit={({ move_key }) => save((changes) => update(changes, Boolean(move_key))).then(onDone)}>
       <kind.Inputs bind={bind} isNew={false} />
+      {refusedAddress && (
+        <Check key={refusedAddress} name="move_key" label="Send the existing credentials to this server" />
+      )}
     </Form>
   );
 }

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use drover_client::{Client, protocol::SettingsEntry};
 
 use super::{
-    entries::{self, EntryEdit, SessionDefaults, Unset, cell},
+    entries::{self, EditOptions, EntryEdit, SessionDefaults, cell},
     secrets,
 };
 use crate::{
@@ -44,9 +44,13 @@ enum Action {
         flags: BotFlags,
     },
     /// Show a bot's settings
-    Show { name: String },
+    Show {
+        /// The bot's name, from `drover bots`
+        name: String,
+    },
     /// Change a bot's settings or tokens
     Edit {
+        /// The bot's name, from `drover bots`
         name: String,
         #[command(flatten)]
         flags: BotFlags,
@@ -54,10 +58,13 @@ enum Action {
         #[arg(long)]
         token: bool,
         #[command(flatten)]
-        unset: Unset,
+        options: EditOptions,
     },
     /// Remove a bot and its tokens, and sign out the users who paired with it
-    Remove { name: String },
+    Remove {
+        /// The bot's name, from `drover bots`
+        name: String,
+    },
 }
 
 #[derive(Args)]
@@ -94,12 +101,14 @@ impl Bots {
                 edit.add(&client).await?;
                 screen::note(format_args!("added {name}; `drover bots` shows whether it is connected"));
                 if flags.users.is_empty() {
-                    screen::note("it answers nobody yet; run `drover pair --role owner`, and send it /pair CODE");
+                    screen::note(
+                        "the bot has no users yet; run `drover pair --role owner`, and send the bot /pair CODE",
+                    );
                 }
                 Ok(())
             }
             Action::Show { name } => entries::show(&client, SECTION, &name, self.format).await,
-            Action::Edit { name, flags, token, unset } => {
+            Action::Edit { name, flags, token, options } => {
                 let old = client.entry(SECTION, &name).await?.entry;
                 let mut edit = EntryEdit::new(SECTION, &name);
                 if let Some(folder) = &flags.folder {
@@ -110,7 +119,7 @@ impl Bots {
                 if token {
                     read_tokens(&mut edit, &cell(&old["kind"]).to_lowercase()).await?;
                 }
-                edit.update(&client, &unset).await
+                edit.update(&client, &options).await
             }
             Action::Remove { name } => entries::remove(&client, SECTION, &name).await,
         }

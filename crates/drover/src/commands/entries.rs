@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
+    confirm::confirm,
     exit::usage_error,
     flags::values::parse_choice,
     screen::{self, Format, terminal_safe},
@@ -71,8 +72,8 @@ impl EntryEdit {
         }
     }
 
-    pub async fn update(mut self, client: &Client, unset: &Unset) -> Result<()> {
-        for key in &unset.keys {
+    pub async fn update(mut self, client: &Client, options: &EditOptions) -> Result<()> {
+        for key in &options.unset {
             match key.split_once('.') {
                 Some((table, inner)) => match self.values.entry(table).or_insert_with(|| json!({})) {
                     Value::Object(table) => drop(table.entry(inner).or_insert(Value::Null)),
@@ -84,25 +85,36 @@ impl EntryEdit {
         if self.values.is_empty() {
             return Err(usage_error("nothing was changed, because no option was given; --help lists the options"));
         }
-        unset.ensure_known(&client.entry(self.section, &self.name).await?.entry, &self.name)?;
+        options.ensure_known(&client.entry(self.section, &self.name).await?.entry, &self.name)?;
         let patch = EntryPatch { entry: self.values, secrets: self.secrets };
-        client.update_entry(self.section, &self.name, &patch).await?;
+        match client.update_entry(self.section, &self.name, &patch, options.yes).await {
+            Err(error) if error.code() == Some("key_would_move") => {
+                screen::warn(error);
+                confirm("Send them there?", false).await?;
+                client.update_entry(self.section, &self.name, &patch, true).await?;
+            }
+            outcome => outcome?,
+        }
         screen::note(format_args!("changed {}", self.name));
         Ok(())
     }
 }
 
+/// The flags that every `edit` has.
 #[derive(Args, Default)]
-pub struct Unset {
+pub struct EditOptions {
     /// Remove a setting, by the name that `show` prints. Can be repeated
-    #[arg(long = "unset", value_name = "KEY")]
-    keys: Vec<String>,
+    #[arg(long, value_name = "KEY")]
+    unset: Vec<String>,
+    /// Do not ask before sending an existing token to another server
+    #[arg(long, short)]
+    yes: bool,
 }
 
-impl Unset {
-    /// Fails for a key that the entry does not have, which is most likely a typing mistake.
+impl EditOptions {
+    /// Fails if a key to unset is one that the entry does not have, which is most likely a typing mistake.
     fn ensure_known(&self, entry: &Value, name: &str) -> Result<()> {
-        for key in &self.keys {
+        for key in &self.unset {
             let value = key.split_once('.').map_or(&entry[key], |(table, inner)| &entry[table][inner]);
             // An entry that has an error shows no values.
             if value.is_null() && !entry.is_null() {

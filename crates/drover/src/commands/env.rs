@@ -11,7 +11,7 @@ use drover_client::{
 };
 
 use super::{
-    entries::{self, EntryEdit, Unset},
+    entries::{self, EditOptions, EntryEdit},
     secrets,
 };
 use crate::{
@@ -41,22 +41,38 @@ enum Action {
     /// Add a machine or a container
     Add(Add),
     /// Show an environment's settings
-    Show { id: String },
+    Show {
+        /// The environment's name
+        id: String,
+    },
     /// Change how an environment is reached
     Edit(Edit),
-    /// Connect again, and show which sandbox works there
-    Test { id: String },
-    /// Copy Drover there again, and test it
-    Deploy { id: String },
+    /// Reconnect to an environment, and show which sandbox works there
+    Test {
+        /// The environment's name
+        id: String,
+    },
+    /// Copy Drover to an environment again, and test it
+    Deploy {
+        /// The environment's name
+        id: String,
+    },
     /// Show the latest attempts to connect
-    Logs { id: String },
+    Logs {
+        /// The environment's name
+        id: String,
+    },
     /// Remove an environment and its token
-    Remove { id: String },
+    Remove {
+        /// The environment's name
+        id: String,
+    },
 }
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("way")))]
 struct Edit {
+    /// The environment's name
     id: String,
     /// Reach it with ssh. The words after -- replace ssh's arguments
     #[arg(long, value_name = "DESTINATION", group = "way")]
@@ -77,7 +93,8 @@ struct Edit {
     #[arg(long, value_name = "FILE")]
     binary: Option<String>,
     #[command(flatten)]
-    unset: Unset,
+    options: EditOptions,
+    /// The arguments for ssh, or with --command the command to run
     #[arg(last = true, conflicts_with = "url")]
     words: Vec<String>,
 }
@@ -102,7 +119,7 @@ impl Edit {
             let name = format!("environment.{}", self.id);
             edit.set_named_secret("token_secret", name, secrets::read_secret("token").await?);
         }
-        edit.update(client, &self.unset).await
+        edit.update(client, &self.options).await
     }
 }
 
@@ -113,6 +130,7 @@ fn absolute(path: Option<String>) -> Result<Option<String>> {
 #[derive(Args)]
 #[command(group(ArgGroup::new("way").required(true)))]
 struct Add {
+    /// The environment's name
     id: String,
     /// Reach it with ssh. The words after -- are ssh's arguments
     #[arg(long, value_name = "DESTINATION", group = "way")]
@@ -129,6 +147,7 @@ struct Add {
     /// The build of Drover to copy there, if this one would not run
     #[arg(long, value_name = "FILE", conflicts_with = "url")]
     binary: Option<String>,
+    /// The arguments for ssh, or with --command the command to run
     #[arg(last = true, conflicts_with = "url")]
     words: Vec<String>,
 }

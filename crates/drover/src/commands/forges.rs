@@ -10,7 +10,7 @@ use drover_client::{Client, protocol::SettingsEntry};
 use serde_json::Value;
 
 use super::{
-    entries::{self, EntryEdit, SessionDefaults, Unset, cell},
+    entries::{self, EditOptions, EntryEdit, SessionDefaults, cell},
     secrets,
 };
 use crate::{
@@ -50,26 +50,33 @@ enum Action {
         flags: ForgeFlags,
     },
     /// Show a forge's settings
-    Show { name: String },
+    Show {
+        /// The forge's name, from `drover forges`
+        name: String,
+    },
     /// Change a forge's settings or its token
     Edit {
+        /// The forge's name, from `drover forges`
         name: String,
         #[command(flatten)]
         flags: ForgeFlags,
         #[command(flatten)]
-        unset: Unset,
+        options: EditOptions,
     },
     /// Remove a forge and its token
-    Remove { name: String },
+    Remove {
+        /// The forge's name, from `drover forges`
+        name: String,
+    },
     /// Start a session for each issue that gets a label, or change how those sessions run
     Watch(Watch),
     /// Stop starting sessions for a repository's issues
     Unwatch {
         /// The forge's name
         name: String,
-        /// As owner/name
+        /// The repository, as owner/name
         repository: String,
-        /// Only for this label [default: all]
+        /// Stop watching only this label [default: all]
         #[arg(long)]
         label: Option<String>,
     },
@@ -83,7 +90,7 @@ struct ForgeFlags {
     /// Store an access token for it. The token is asked for, or read from stdin
     #[arg(long)]
     token: bool,
-    /// Whether Drover merges a pull request by itself once its checks pass. It waits for no approval
+    /// Whether Drover merges a pull request by itself once its checks pass. It does not wait for an approval
     #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
     auto_merge: Option<bool>,
 }
@@ -92,7 +99,7 @@ struct ForgeFlags {
 struct Watch {
     /// The forge's name
     name: String,
-    /// As owner/name
+    /// The repository, as owner/name
     repository: String,
     /// The label that starts a session
     #[arg(long, default_value = "drover")]
@@ -121,10 +128,10 @@ impl Forges {
                 Ok(())
             }
             Action::Show { name } => entries::show(&client, SECTION, &name, self.format).await,
-            Action::Edit { name, flags, unset } => {
+            Action::Edit { name, flags, options } => {
                 let mut edit = EntryEdit::new(SECTION, &name);
                 flags.apply(&mut edit).await?;
-                edit.update(&client, &unset).await
+                edit.update(&client, &options).await
             }
             Action::Remove { name } => entries::remove(&client, SECTION, &name).await,
             Action::Watch(watch) => watch.run(&client).await,
@@ -192,7 +199,7 @@ async fn save_watches(client: &Client, forge: &str, watches: Vec<Value>) -> Resu
     let mut edit = EntryEdit::new(SECTION, forge);
     edit.set("watch", (!watches.is_empty()).then_some(watches));
     edit.remove("watch");
-    edit.update(client, &Unset::default()).await
+    edit.update(client, &EditOptions::default()).await
 }
 
 async fn list(client: &Client, format: Format) -> Result<()> {
@@ -206,6 +213,6 @@ async fn list(client: &Client, format: Format) -> Result<()> {
             watches.map(|watch| format!("{} ({})", cell(&watch["repository"]), cell(&watch["label"]))).collect();
         [forge.name.clone(), cell(&forge.entry["kind"]), cell(&forge.entry["url"]), watched.join(", ")]
     };
-    let if_empty = "no forges; github.com and gitlab.com work with a login of `gh` or `glab`";
+    let if_empty = "no forges; github.com and gitlab.com work if you are logged in with `gh` or `glab`";
     format.print_list(&client.entries(SECTION).await?.items, if_empty, ["name", "kind", "address", "watches"], row)
 }

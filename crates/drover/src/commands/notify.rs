@@ -12,7 +12,7 @@ use drover_client::{
 use futures_util::future::try_join_all;
 
 use super::{
-    entries::{self, EntryEdit, Unset},
+    entries::{self, EditOptions, EntryEdit},
     secrets,
 };
 use crate::{
@@ -52,36 +52,53 @@ enum Action {
         flags: ChannelFlags,
     },
     /// Show a channel's settings, with its whole address
-    Show { channel: String },
+    Show {
+        /// The channel's name, from `drover notify`
+        channel: String,
+    },
     /// Change a channel's address or token
     Edit {
+        /// The channel's name, from `drover notify`
         channel: String,
         #[command(flatten)]
         flags: ChannelFlags,
         #[command(flatten)]
-        unset: Unset,
+        options: EditOptions,
     },
     /// Remove a channel, with its token, its signing secret and its unsent notifications
-    Remove { channel: String },
+    Remove {
+        /// The channel's name, from `drover notify`
+        channel: String,
+    },
     /// Send a test message through one channel, or through all
-    Test { channel: Option<String> },
+    Test {
+        /// The channel's name [default: all channels]
+        channel: Option<String>,
+    },
     /// Show the latest notifications, and whether each was sent
-    Log { channel: Option<String> },
+    Log {
+        /// The channel's name [default: all channels]
+        channel: Option<String>,
+    },
     /// Stop sending some categories of notification to a channel
     Mute(Categories),
     /// Send muted categories again
     Unmute(Categories),
     /// Hold a channel's notifications during these hours
     Quiet {
+        /// The channel's name, from `drover notify`
         channel: String,
-        /// Such as 22:00-07:00, or off
+        /// The quiet hours, such as 22:00-07:00, or off
         hours: String,
-        /// Such as Europe/Paris [default: the server's time zone]
+        /// The time zone of these hours, such as Europe/Paris [default: the server's time zone]
         #[arg(long)]
         timezone: Option<String>,
     },
     /// Print the secret that a webhook's messages are signed with
-    Secret { channel: String },
+    Secret {
+        /// The channel's name, from `drover notify`
+        channel: String,
+    },
 }
 
 #[derive(Args)]
@@ -111,6 +128,7 @@ impl ChannelFlags {
 
 #[derive(Args)]
 struct Categories {
+    /// The channel's name, from `drover notify`
     channel: String,
     /// needs_you, finished, failed, budget_reached, environment_down, provider_down or schedule_failed
     #[arg(required = true, value_parser = |text: &str| parse_choice::<Category>(&text.replace('-', "_")))]
@@ -137,8 +155,8 @@ impl Notify {
                 Ok(())
             }
             Action::Show { channel } => entries::show(&client, SECTION, declared(&channel)?, format).await,
-            Action::Edit { channel, flags, unset } => {
-                flags.into_edit(declared(&channel)?).await?.update(&client, &unset).await
+            Action::Edit { channel, flags, options } => {
+                flags.into_edit(declared(&channel)?).await?.update(&client, &options).await
             }
             Action::Remove { channel } => entries::remove(&client, SECTION, declared(&channel)?).await,
             Action::Test { channel } => return test(&client, format, channel).await,

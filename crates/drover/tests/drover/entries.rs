@@ -75,7 +75,18 @@ async fn a_token_is_stored_replaced_and_deleted_with_its_entry_and_a_refusal_cha
     let no_topic = ["notify", "edit", "my phone", "--url", &receiver.url, "--token"];
     drover.cli_with_input(&no_topic, "tk_two").await.exits(2).says("topic");
     drover.cli(&["notify", "edit", "my phone", "--unset", "colour"]).await.exits(2).says("no setting colour");
+    let other = Receiver::start().await;
+    let elsewhere = format!("{}/topic", other.url);
+    drover
+        .cli(&["notify", "edit", "my phone", "--url", &elsewhere])
+        .await
+        .exits(2)
+        .says("different server")
+        .says("--yes");
     assert_eq!((settings(&drover), secret_names(&drover).await), before);
+    for url in [&elsewhere, &topic] {
+        drover.cli(&["notify", "edit", "my phone", "--url", url, "--yes"]).await.exits(0);
+    }
 
     drover.cli_with_input(&["notify", "edit", "my phone", "--token"], "tk_two").await.exits(0);
     drover.cli(&["notify", "test"]).await.exits(0);
@@ -178,8 +189,22 @@ async fn only_a_skill_in_drovers_home_is_removed_and_a_link_takes_nothing_with_i
         drover.cli(&["skills", "remove", name]).await.exits(0);
         assert_eq!(drover.read(&format!("library/{name}/SKILL.md")), skill(name));
     }
-    assert_eq!(std::fs::read_dir(installed).unwrap().count(), 0);
+    assert_eq!(std::fs::read_dir(&installed).unwrap().count(), 0);
     drover.cli(&["skills", "remove", "local"]).await.exits(1).says(".agents/skills/local");
     let outside = drover.work.join("library/copied").display().to_string();
     drover.cli(&["skills", "remove", &outside]).await.exits(2).says("there is no skill");
+
+    // The skill `shared` is the user's, and the folder of that name in Drover's home holds another skill.
+    let shared = drover.home.with_file_name(".agents").join("skills");
+    for (folder, name) in [(shared.join("shared"), "shared"), (installed.join("shared"), "mine")] {
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join("SKILL.md"), skill(name)).unwrap();
+    }
+    drover.cli(&["skills", "remove", "shared"]).await.says("yourself");
+    drover.cli(&["skills", "remove", "mine"]).await.exits(0);
+
+    std::fs::remove_dir(&installed).unwrap();
+    std::os::unix::fs::symlink(&shared, &installed).unwrap();
+    drover.cli(&["skills", "remove", "shared"]).await.says("is a link");
+    assert!(shared.join("shared/SKILL.md").exists());
 }

@@ -15,9 +15,12 @@ use drover_config::Config;
 use drover_protocol::{AddedEntry, EntryPatch, NewEntry, Page, SettingsEntry};
 use drover_runtime::{Error, Secrets};
 
-use super::routes::{Routes, routes};
+use super::{
+    providers::UpdateQuery,
+    routes::{Routes, routes},
+};
 use crate::{
-    extract::{Json, Path},
+    extract::{Json, Path, Query},
     problem::Result,
 };
 
@@ -44,7 +47,7 @@ pub(super) fn routes(config: Arc<Config>, secrets: Arc<Secrets>, channels: Arc<C
     }
 }
 
-/// The entries of a section, also those that have an error. Values that may hold a credential are hidden.
+/// List the entries of a section, including those that have an error. Values that may hold a credential are hidden.
 #[utoipa::path(
     get, path = "/settings/{section}", tag = "server", params(("section" = String, Path)),
     responses((status = 200, body = Page<SettingsEntry>)),
@@ -55,7 +58,8 @@ async fn list_entries(State(api): State<EntryApi>, Path(section): Path<String>) 
     Ok(Json(Page { items, next: None }))
 }
 
-/// Add a provider, an MCP server or another named entry, with its secrets. A name in use gets 409, and a refusal changes nothing.
+/// Add a provider, an MCP server or another named entry, with its secrets. A name that is in use returns 409, and a
+/// refused request changes nothing.
 #[utoipa::path(
     post, path = "/settings/{section}", tag = "server", params(("section" = String, Path)),
     request_body = NewEntry, responses((status = 201, body = AddedEntry)),
@@ -71,7 +75,7 @@ async fn add_entry(
     Ok((StatusCode::CREATED, Json(drover_runtime::add_entry(api.config, api.secrets, section, new).await?)))
 }
 
-/// One entry, with its whole address and its arguments. The values of its variables and headers stay hidden.
+/// Get one entry, with its whole address and its arguments. The values of its variables and headers stay hidden.
 #[utoipa::path(
     get, path = "/settings/{section}/{name}", tag = "server", params(("section" = String, Path), ("name" = String, Path)),
     responses((status = 200, body = SettingsEntry)),
@@ -83,19 +87,25 @@ async fn get_entry(
     Ok((NO_STORE, Json(drover_runtime::find_entry(&api.config, &section, &name).await?)))
 }
 
-/// Change some values of an entry, and store new secrets for it. A refusal changes nothing.
+/// Change some values of an entry, and store new secrets for it. A refused request changes nothing.
 #[utoipa::path(
-    patch, path = "/settings/{section}/{name}", tag = "server", params(("section" = String, Path), ("name" = String, Path)),
+    patch, path = "/settings/{section}/{name}", tag = "server",
+    params(("section" = String, Path), ("name" = String, Path), UpdateQuery),
     request_body = EntryPatch, responses((status = 200, body = SettingsEntry)),
 )]
 async fn update_entry(
     State(api): State<EntryApi>,
     Path((section, name)): Path<(String, String)>,
+    Query(UpdateQuery { move_key }): Query<UpdateQuery>,
     body: Result<Json<EntryPatch>>,
 ) -> Result<impl IntoResponse> {
     let Json(patch) = body.map_err(|problem| problem.without_values(r#"{"entry": {…}, "secrets": {"NAME": "…"}}"#))?;
+    if section == "providers" {
+        let advice = "to change a provider, use PATCH /providers/{name}, which also takes care of its key";
+        return Err(Error::invalid("bad_section", advice).into());
+    }
     let before = api.config.current_after_save().await;
-    let updated = drover_runtime::update_entry(api.config, api.secrets.clone(), section, name, patch).await?;
+    let updated = drover_runtime::update_entry(api.config, api.secrets.clone(), section, name, patch, move_key).await?;
     drover_runtime::delete_unused_logins(&api.secrets, &before).await?;
     Ok((NO_STORE, Json(updated)))
 }

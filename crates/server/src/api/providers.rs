@@ -35,7 +35,7 @@ pub(super) fn routes(providers: Providers, router: Arc<Router>, schedules: Sched
     }
 }
 
-/// The providers that are set up or in use, and those whose entries have errors.
+/// List the providers that are set up or in use, and those whose entries have errors.
 #[utoipa::path(get, path = "/providers", tag = "models", responses((status = 200, body = Page<ProviderInfo>)))]
 async fn list_providers(State(services): State<Services>) -> Json<Page<ProviderInfo>> {
     let settings = services.providers.config.current_after_save().await;
@@ -57,13 +57,13 @@ async fn list_providers(State(services): State<Services>) -> Json<Page<ProviderI
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct UpdateQuery {
+pub(super) struct UpdateQuery {
     /// Allow the change to send an existing key to another server. Otherwise that fails with `key_would_move`.
     #[serde(default)]
-    move_key: bool,
+    pub move_key: bool,
 }
 
-/// Change a provider's settings, its key or both. A refusal changes nothing.
+/// Change a provider's settings, its key or both. A refused request changes nothing.
 #[utoipa::path(
     patch, path = "/providers/{name}", tag = "models", params(("name" = String, Path), UpdateQuery),
     request_body = ProviderPatch, responses((status = 204)),
@@ -94,7 +94,7 @@ async fn test_provider(State(services): State<Services>, Path(name): Path<String
     Ok(Json(services.router.test_provider(&settings, provider).await))
 }
 
-/// What would go with a provider. It changes nothing.
+/// Preview what removing a provider would remove or change. It changes nothing.
 #[utoipa::path(
     get, path = "/providers/{name}/removal", tag = "models", params(("name" = String, Path)),
     responses((status = 200, body = ProviderRemoval)),

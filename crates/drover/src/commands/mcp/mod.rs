@@ -17,7 +17,7 @@ use drover_client::{
 };
 use serde_json::{Map, Value};
 
-use super::entries::{self, EntryEdit, Unset};
+use super::entries::{self, EditOptions, EntryEdit};
 use crate::{
     connect,
     exit::usage_error,
@@ -54,10 +54,14 @@ enum Action {
         flags: ServerFlags,
     },
     /// Show a server's settings
-    Show { name: String },
+    Show {
+        /// The server's name, from `drover mcp`
+        name: String,
+    },
     /// Change a server's settings, or turn it off
     #[command(group(ArgGroup::new("way").args(["url", "command"])))]
     Edit {
+        /// The server's name, from `drover mcp`
         name: String,
         #[command(flatten)]
         flags: ServerFlags,
@@ -65,26 +69,36 @@ enum Action {
         #[arg(long, value_name = "true|false")]
         enabled: Option<bool>,
         #[command(flatten)]
-        unset: Unset,
+        options: EditOptions,
     },
     /// Remove a server, and its login
-    Remove { name: String },
+    Remove {
+        /// The server's name, from `drover mcp`
+        name: String,
+    },
     /// Copy servers from the settings of Claude Code, Codex and Cursor
     Import {
-        /// [default: ~/.claude.json, ~/.codex/config.toml and ~/.cursor/mcp.json]
+        /// The settings files to read [default: ~/.claude.json, ~/.codex/config.toml and ~/.cursor/mcp.json]
         files: Vec<PathBuf>,
     },
     /// Log in to a server with OAuth, in your browser
     Login {
+        /// The server's name, from `drover mcp`
         name: String,
         /// The port on which to wait for the browser [default: any free port]
         #[arg(long, default_value_t, hide_default_value = true)]
         port: u16,
     },
     /// Log out of a server, by deleting its stored tokens
-    Logout { name: String },
+    Logout {
+        /// The server's name, from `drover mcp`
+        name: String,
+    },
     /// Show a server's latest output on stderr
-    Logs { name: String },
+    Logs {
+        /// The server's name, from `drover mcp`
+        name: String,
+    },
     /// Run Drover as an MCP server on stdio, so that another agent can start sessions and read skills
     Serve,
 }
@@ -129,7 +143,8 @@ impl Mcp {
                         .is_some_and(|text| text.contains(".mcp.json <==") || text.contains("==> the MCP server "))
                 {
                     screen::note(
-                        "this project is not trusted, or has changed since, so its own MCP servers may be missing; run `drover policy trust`",
+                        "this project is not trusted, or has changed since you trusted it, so its own MCP servers may \
+                         be missing; run `drover policy trust`",
                     );
                 }
                 let headers = ["name", "source", "status", "tools", "problem"];
@@ -152,10 +167,10 @@ impl Mcp {
                 Ok(())
             }
             Action::Show { name } => entries::show(&client, SECTION, &name, format).await,
-            Action::Edit { name, flags, enabled, unset } => {
+            Action::Edit { name, flags, enabled, options } => {
                 let mut edit = flags.into_edit(&name)?;
                 edit.set("enabled", enabled);
-                edit.update(&client, &unset).await
+                edit.update(&client, &options).await
             }
             Action::Remove { name } => {
                 if client.entries(SECTION).await?.items.iter().all(|entry| entry.name != name) {
