@@ -6,7 +6,9 @@
 //! ancestors. A fence's `outages` is how often the connection to the database had been lost when the fence was read; a
 //! commit is refused if it has been lost again since.
 
-use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, SessionState, Status};
+use drover_protocol::{
+    EventData, LOCAL, Page, Request, SCHEDULE, Session, SessionId, SessionQuery, SessionState, Status,
+};
 
 use crate::{
     Commit, Error, Fence, Result, Store, Topic, changes, nodes, outbox, search,
@@ -252,13 +254,7 @@ fn fill_in_overviews<'a>(sql: &dyn Sql, sessions: impl IntoIterator<Item = &'a m
     for session in sessions {
         if session.project.is_empty() {
             session.project = session.worktree.as_ref().map_or(&session.cwd, |worktree| &worktree.origin).clone();
-            (session.state, session.detail) = match session.status {
-                Status::Running => (SessionState::Running, String::new()),
-                Status::Waiting => (SessionState::Waiting, String::new()),
-                Status::Idle => changes::get_if_readable(sql, &session.id)?
-                    .and_then(|change| SessionState::of_change(&change, session.outcome))
-                    .unwrap_or((SessionState::after_turn(session.outcome, session.rewound), String::new())),
-            };
+            (session.state, session.detail) = derive_overview(sql, session)?;
         }
         if let Some(error) = &session.error {
             session.state = SessionState::SetAside;
@@ -266,6 +262,22 @@ fn fill_in_overviews<'a>(sql: &dyn Sql, sessions: impl IntoIterator<Item = &'a m
         }
     }
     Ok(())
+}
+
+/// The state and detail of a session whose row has neither, from what the other tables say about it.
+fn derive_overview(sql: &dyn Sql, session: &Session) -> Result<(SessionState, String)> {
+    if session.status == Status::Idle {
+        let change = changes::get_if_readable(sql, &session.id)?;
+        let of_change = change.and_then(|change| SessionState::of_change(&change, session.outcome));
+        return Ok(of_change.unwrap_or((SessionState::after_turn(session.outcome, session.rewound), String::new())));
+    }
+    let query = "SELECT request FROM interactions WHERE session_id = ?1 AND status = 'pending' ORDER BY seq LIMIT 1";
+    if let Some(request) = sql.query_one(query, args![session.id], |row| row.get::<String>(0))? {
+        let title = serde_json::from_str::<Request>(&request).map(|request| request.title);
+        return Ok((SessionState::NeedsYou, title.unwrap_or_default()));
+    }
+    let state = if session.status == Status::Running { SessionState::Running } else { SessionState::Waiting };
+    Ok((state, String::new()))
 }
 
 fn session_from_row(sql: &dyn Sql, row: Row<'_>) -> Result<Session> {

@@ -6,8 +6,10 @@ use serde_json::Value;
 use super::{Call, State};
 use crate::text::first_line;
 
-/// The arguments that say most about a call, the most telling first.
+/// The arguments that describe a call best, in order of preference.
 const MAIN_ARGUMENTS: [&str; 7] = ["command", "pattern", "url", "path", "action", "name", "task"];
+/// Longer arguments, such as the content of a file, are not parsed: a call is described at each commit while it runs.
+const MAX_PARSED_ARGUMENT_BYTES: usize = 8 << 10;
 
 impl State {
     /// The session's state, and a line on what it does, waits for or has ended with.
@@ -37,7 +39,7 @@ impl State {
 
     fn state_of_change(&self) -> Option<(SessionState, String)> {
         let change = self.change_summary(&SessionId::default(), Timestamp::default())?;
-        // A session can go on in the user's folder after its change has ended. Its later turns then say more.
+        // A session can continue in the user's folder after its change has ended. Its later turns then say more.
         if self.undo.has_worked_outside_worktree() && change.attention.is_none() {
             return None;
         }
@@ -94,7 +96,15 @@ impl State {
 
 /// A call's tool and its main argument, as in `bash: cargo test`.
 fn describe_call(call: &Call) -> String {
-    let arguments: Value = serde_json::from_str(&call.arguments()).unwrap_or_default();
+    let parsed: Value;
+    let arguments = match &call.changed_input {
+        Some(changed) => changed,
+        None if call.call.arguments.len() > MAX_PARSED_ARGUMENT_BYTES => &Value::Null,
+        None => {
+            parsed = serde_json::from_str(&call.call.arguments).unwrap_or_default();
+            &parsed
+        }
+    };
     let name = match call.call_origin {
         Some(CallOrigin::Verify) => "check",
         Some(CallOrigin::Setup) => "setup",
@@ -104,5 +114,22 @@ fn describe_call(call: &Call) -> String {
     match MAIN_ARGUMENTS.iter().find_map(|argument| arguments[argument].as_str()) {
         Some(subject) => format!("{name}: {}", subject.trim_start()),
         None => name.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_call_is_described_by_its_main_argument_unless_its_arguments_are_long() {
+        let describe = |input: Value| {
+            let call = json!({"id": "c", "upstream_id": "c", "name": "write", "arguments": input.to_string()});
+            describe_call(&Call::new(serde_json::from_value(call).unwrap()))
+        };
+        assert_eq!(describe(json!({"path": "a.txt", "content": "short"})), "write: a.txt");
+        assert_eq!(describe(json!({"path": "a.txt", "content": "x".repeat(MAX_PARSED_ARGUMENT_BYTES)})), "write");
     }
 }

@@ -90,7 +90,7 @@ async fn of_writers_with_one_view_one_wins_and_the_others_leave_nothing_and_harm
 }
 
 async fn a_session_of_an_earlier_release_gets_a_state_and_a_project(store: Store) {
-    use drover_protocol::{Ancestor, ChangeStatus, TurnOutcome, WorktreeChange};
+    use drover_protocol::{Ancestor, ChangeStatus, InteractionOpened, Status, TurnOutcome, WorktreeChange};
     let mut failed = commit("failed", Fence::default(), &["a"]);
     failed.session.outcome = Some(TurnOutcome::Failed);
     let mut merged = commit("merged", Fence::default(), &["a"]);
@@ -98,7 +98,13 @@ async fn a_session_of_an_earlier_release_gets_a_state_and_a_project(store: Store
         Some(WorktreeChange { session_id: "merged".into(), status: ChangeStatus::Merged, ..Default::default() });
     let mut broken = commit("broken", Fence::default(), &["a"]);
     broken.session.ancestors.push(Ancestor { id: "failed".into(), title: None, budget: None });
-    for old in [failed, merged, broken] {
+    let mut waiting = commit("waiting", Fence::default(), &["a"]);
+    waiting.session.status = Status::Waiting;
+    let mut asking = commit("asking", Fence::default(), &[]);
+    asking.session.status = Status::Waiting;
+    let opened = json!({"id": "i", "kind": "approval", "title": "Run a command", "body": "ls", "dismissible": false});
+    asking.events.push((at(0), serde_json::from_value::<InteractionOpened>(opened).unwrap().into()));
+    for old in [failed, merged, broken, waiting, asking] {
         store.commit(old).await.unwrap();
     }
     store.quarantine(&"broken".into(), "bad log".into()).await.unwrap();
@@ -107,7 +113,11 @@ async fn a_session_of_an_earlier_release_gets_a_state_and_a_project(store: Store
         let sessions = store.sessions(query, 10).await.unwrap().items;
         sessions.iter().map(|it| format!("{} in {}", it.state.label(), it.project)).collect::<Vec<_>>()
     };
-    assert_eq!(list(SessionQuery::default()).await, ["set aside in /", "merged in /", "failed in /"]);
+    assert_eq!(
+        list(SessionQuery::default()).await,
+        ["needs you in /", "waiting in /", "set aside in /", "merged in /", "failed in /"]
+    );
+    assert_eq!(store.session(&"asking".into()).await.unwrap().unwrap().0.detail, "Run a command");
     let below = SessionQuery { ancestor_id: Some("failed".into()), ..SessionQuery::default() };
     assert_eq!(list(below).await, ["set aside in /"]);
 }
