@@ -1,4 +1,4 @@
-import { post, storeProof } from "./api/client";
+import { post, Problem, storeProof } from "./api/client";
 import type { Me } from "./api/types";
 import { DevicePush } from "./notifications/DevicePush";
 import { forgetPush } from "./notifications/push";
@@ -29,16 +29,19 @@ const SHORTCUTS = {
   "g ,": "Go to settings",
   c: "Start a session",
   "/": "Search, or write a message",
-  "j k": "Next and previous to answer",
+  "j k": "Go to the next or the previous item",
   a: "Allow once",
   d: "Deny with a reason",
   Esc: "Leave a field, to use these keys",
-  o: "Open the session that asks",
-  "?": "Show this",
+  o: "Open the item's session",
+  "?": "Show these shortcuts",
 };
 
 async function signOut() {
-  await post("/sign-out");
+  await post("/sign-out").catch((error: unknown) => {
+    // A device that has just been revoked is signed out already. Its drafts must still be removed.
+    if (!(error instanceof Problem && error.status === 401)) throw error;
+  });
   forgetDrafts();
   await forgetImages();
   storeProof(null);

@@ -91,7 +91,7 @@ test("a change arrives in the inbox, is reviewed and reverted in part, and is me
   await expectFits(page, "change-merge");
 
   // The tick does not cover work that the page had not shown, even once that has arrived behind the dialog.
-  await page.getByLabel("Merge it all the same").check();
+  await page.getByLabel("Merge anyway").check();
   writeFileSync(join(folder, "unseen.txt"), "");
   for (const attempt of ["the page is behind", "the page has caught up"]) {
     const reply = page.waitForResponse((response) => response.request().method() === "POST");
@@ -201,7 +201,7 @@ test("a pull request that cannot be opened says why in the inbox, and can be dis
   await server.api("PATCH", "/settings", { forges: { own: { kind: "gitea", url, token_env: "NO_TOKEN" } } });
   await button(page, "Open a pull request").click();
   await expect(card).toContainText("NO_TOKEN");
-  await expect(button(card, "Go on…")).toBeVisible();
+  await expect(button(card, "Continue…")).toBeVisible();
   await snapshot(page, "change-refused");
 
   await button(card, "Discard the worktree").click();

@@ -9,6 +9,12 @@ const attach = (page, file) => page.locator("[type=file]").setInputFiles(file);
 const storage = (page) => page.evaluate("JSON.stringify(localStorage)");
 const newSession = async (server) => (await server.api("POST", "/sessions", { cwd: server.project })).id;
 
+async function signOut(page) {
+  await button(page, "This device").click();
+  await button(page, "Sign out").click();
+  await expect(button(page, "Sign in")).toBeVisible();
+}
+
 test("text and images outlast another tab and a reload, and an image alone is sent", async ({
   page,
   server,
@@ -33,12 +39,25 @@ test("text and images outlast another tab and a reload, and an image alone is se
   await expect(page.getByText("Turn 1 completed")).toBeVisible();
   expect(model.heard).toContain(PIXEL);
   await expect(button(page, "Remove image 1")).toBeHidden();
+});
 
-  await field(page, "Message").fill("Private words");
-  await button(page, "This device").click();
-  await button(page, "Sign out").click();
-  await expect(button(page, "Sign in")).toBeVisible();
+test("tabs share a draft's images, and signing out removes it from all of them", async ({ page, server, open }) => {
+  const id = await newSession(server);
+  await open(`/sessions/${id}`);
+  const other = await page.context().newPage();
+  await other.goto(page.url());
+  await field(other, "Message").fill("Private words");
+  await expect(field(page, "Message")).toHaveValue("Private words");
+  await attach(page, IMAGE);
+  await expect(button(other, "Remove image 1")).toBeVisible();
+
+  // The server has already revoked this device, and the page has not heard of that.
+  await page.route("**/sign-out", (route) => route.fulfill({ status: 401, json: {} }));
+  await signOut(page);
   expect(await storage(page)).not.toContain("Private words");
+  await page.goto((await server.api("POST", "/pairing-codes", { role: "owner" })).link);
+  await expect(field(other, "Message")).toHaveValue("");
+  await expect(button(other, "Remove image 1")).toBeHidden();
 });
 
 test("a new session's task outlasts a reload and a failure, and a lost reply does not double it", async ({
@@ -136,6 +155,45 @@ test("a half-filled answer outlasts a reload, but its secret is not stored", asy
   expect(await storage(page)).not.toContain("Slowly");
 });
 
+test("a secret is not stored, however its schema marks it", async ({ page, server, model, open }) => {
+  model.on("Deploy", call("ask", { question: "How?" }));
+  await server.run("Deploy");
+  const secret = { writeOnly: true };
+  let response_schema;
+  await page.route("**/interactions?*", async (route) => {
+    const { items } = await server.api("GET", "/interactions?status=pending");
+    await route.fulfill({ json: { items: items.map((item) => ({ ...item, response_schema })) } });
+  });
+  for (response_schema of [
+    { properties: { a: { title: "Token", $ref: "#/$defs/secret" } }, $defs: { secret } },
+    { properties: { a: { title: "Token", $ref: "#/properties/b" }, b: secret } },
+    { properties: { a: { title: "Token" } }, allOf: [{ properties: { a: secret } }] },
+    { properties: { a: { ...secret, prefixItems: [{ title: "Token" }] } } },
+  ]) {
+    await open("/inbox");
+    await page.reload();
+    await field(page, "Token").fill("hunter2");
+    expect(await storage(page), JSON.stringify(response_schema)).not.toContain("hunter2");
+  }
+});
+
+test("saved details leave no draft, even if the tab was left before the reply", async ({ page, server, open }) => {
+  const id = await newSession(server);
+  await open(`/sessions/${id}/details`);
+  await field(page, "Title").fill("Renamed");
+  const held = [];
+  await page.route(`**/sessions/${id}`, (route) =>
+    route.request().method() === "PATCH" ? held.push(route) : route.continue(),
+  );
+  await button(page, "Save").click();
+  await open(`/sessions/${id}`);
+  await expect(field(page, "Message")).toBeVisible();
+  await expect.poll(() => held.length).toBe(1);
+  await held[0].continue();
+  await expect(page.getByRole("heading", { name: "Renamed" })).toBeVisible();
+  await expect.poll(() => storage(page)).not.toContain("Renamed");
+});
+
 test("words for a change outlast a closed dialog, and comments outlast its end", async ({
   page,
   server,
@@ -171,4 +229,6 @@ test("words for a change outlast a closed dialog, and comments outlast its end",
   await expect(page.getByText("Comments that you did not send")).toBeVisible();
   await expect(page.getByLabel(/^Your comment on/)).toHaveValue("Why one?");
   await inspect(page, "unsent-comments");
+  await signOut(page);
+  expect(await storage(page)).not.toMatch(/Why one|Add a test/);
 });

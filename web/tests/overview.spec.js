@@ -115,7 +115,7 @@ test("a child's question names the child, and deleting its parent names it too",
   await open(`/sessions/${id}/details`);
   await button(page, "Delete…").click();
   await expect(page.getByRole("dialog")).toContainText("also deletes its 2 child sessions");
-  await expect(page.getByRole("dialog")).toContainText("Write a note (still at work)");
+  await expect(page.getByRole("dialog")).toContainText("Write a note (not finished)");
   await inspect(page, "delete-parent");
   await button(page, "Delete").click();
   await expect(page.getByText("No sessions yet")).toBeVisible();

@@ -218,7 +218,7 @@ test("a merge's surprise needs a tick, and no new session is offered a worktree"
   await button(page, "Merge…").click();
   await button(page, "Merge").click();
   await expect(page.getByRole("dialog")).toContainText("Nothing was merged");
-  await page.getByLabel("Merge it all the same").check();
+  await page.getByLabel("Merge anyway").check();
   await button(page, "Merge").click();
   await expect(page.locator(".bar .status")).toHaveText("merged");
   expect(server.read("shop/node_modules/left-pad.js")).toBe("");
@@ -232,12 +232,12 @@ test("what a rewind and its undoing leave alone stays on the screen", async ({ p
   await expect(page.getByText("git ignores it")).toBeVisible();
   await button(page, "Rewind…").click();
   await button(page, "Rewind").click();
-  await expect(page.getByText("Copies of what the rewind overwrote")).toBeVisible();
+  await expect(page.getByText("Copies of the files that the rewind overwrote")).toBeVisible();
 
   server.write("shop/a.txt", "mine\n");
   await button(page, "Undo the rewind…").click();
-  await expect(page.getByLabel("Also take back")).toBeVisible();
-  await page.getByLabel("Go ahead, though").check();
+  await expect(page.getByLabel("Also undo changes")).toBeVisible();
+  await page.getByLabel("Rewind as much as possible").check();
   await button(page, "Undo the rewind").click();
   await expect(page.getByRole("dialog")).toBeHidden();
   await page.reload();
@@ -261,6 +261,6 @@ test("what a hook tells the model is shown, as text", async ({ page, server, mod
   server.write("home/.drover/hooks.json", JSON.stringify({ hooks: { SessionStart: [{ hooks: [hook] }] } }));
   model.on("Greet", "Hello.");
   await open(`/sessions/${await server.run("Greet")}`);
-  await page.getByText("What a SessionStart hook says").click();
+  await page.getByText("Output of a SessionStart hook").click();
   await expect(page.getByText("<b>On main</b>")).toBeVisible();
 });

@@ -30,8 +30,8 @@ export function AskForMore({ change, onDone }: { change: Change; onDone: () => v
           <p class="verbatim">{comment.text}</p>
         </div>
       ))}
-      <TextArea label={written.length ? "Anything else" : "What should the agent do?"} name="text" />
-      {change.merge && <Notice tone="warn">A message takes the change out of the merge queue.</Notice>}
+      <TextArea label={written.length ? "Further instructions (optional)" : "What should the agent do?"} name="text" />
+      {change.merge && <Notice tone="warn">Sending a message removes the change from the merge queue.</Notice>}
     </Form>
   );
 }

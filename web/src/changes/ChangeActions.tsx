@@ -54,12 +54,13 @@ export function Discard({ id, change }: { id: string; change?: Change }) {
   // With no worktree there is nothing to lose: the change only leaves the inbox.
   if (change && !change.has_worktree) return <Action run={discard}>Dismiss</Action>;
   const number = change && isOpen(change) && change.pull_request?.number;
-  const effect = number ? `Its changes are lost, and pull request #${number} is closed.` : "Its changes are lost.";
+  const loss = "The changes in the worktree will be lost.";
+  const effect = number ? `${loss} Pull request #${number} will be closed.` : loss;
   return <Destroy verb="Discard" what="the worktree" effect={effect} run={discard} />;
 }
 
 function publishingLabel({ pull_request, wants_pull_request, attention }: Change) {
-  if (attention && (pull_request || wants_pull_request)) return "Go on";
+  if (attention && (pull_request || wants_pull_request)) return "Continue";
   return pull_request ? "Update the pull request" : "Open a pull request";
 }
 
@@ -80,7 +81,11 @@ function Publish({ change, onDone }: { change: Change; onDone: () => void }) {
         agent answers reviews and fixes failed checks.
       </p>
       {attention?.kind === "refused" && (
-        <Check key={attention.text} name="force" label="Publish in spite of a surprise, such as a huge file" />
+        <Check
+          key={attention.text}
+          name="force"
+          label="Publish anyway, even with unexpected content such as a very large file"
+        />
       )}
     </Form>
   );

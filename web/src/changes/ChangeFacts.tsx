@@ -82,7 +82,7 @@ export function Concerns({ change: { attention, warnings, overlaps } }: { change
       <Warnings warnings={warnings.map(({ text }) => revealName(text))} />
       {overlaps.map(({ session_id, branch, paths }) => (
         <Notice key={session_id} tone="warn">
-          It conflicts with <a href={`#/sessions/${session_id}/review`}>{revealName(branch)}</a> in{" "}
+          This change conflicts with <a href={`#/sessions/${session_id}/review`}>{revealName(branch)}</a> in{" "}
           {paths.slice(0, MAX_OVERLAP_PATHS).map(revealName).join(", ")}
           {paths.length > MAX_OVERLAP_PATHS && ` and ${paths.length - MAX_OVERLAP_PATHS} more`}.
         </Notice>

@@ -35,7 +35,7 @@ function Changes({ which, after }: { which: keyof typeof TABS; after?: string })
         if (items.length === 0)
           return (
             <Empty icon="changes" title={`No ${after ? "more " : ""}${which} changes`}>
-              A change is the work of a session in a git worktree of its own.
+              A change is the work that a session does in its own git worktree.
             </Empty>
           );
         return (

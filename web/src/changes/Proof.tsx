@@ -25,12 +25,14 @@ export function Proof({ change }: { change: Schemas["ChangeDetail"] }) {
           {hosts.join(", ") || (unsandboxed_commands ? "None from the sandbox" : "None")}
         </Fact>
         {unsandboxed_commands > 0 && (
-          <Fact name="No sandbox">{plural(unsandboxed_commands, "command")}, whose hosts are not known</Fact>
+          <Fact name="No sandbox">
+            {plural(unsandboxed_commands, "command")}. Drover cannot tell which hosts were reached.
+          </Fact>
         )}
         <Fact name="Agents">{agents.join(", ") || "None"}</Fact>
         <Fact name="Models">{models.join(", ") || "Not known"}</Fact>
         <Fact name="Cost">{costOf(change.activity)}</Fact>
-        {approvals.length === 0 && <Fact name="Approvals">None asked for</Fact>}
+        {approvals.length === 0 && <Fact name="Approvals">None requested</Fact>}
       </dl>
       {approvals.length > 0 && <Approvals approvals={approvals} />}
     </aside>
@@ -41,7 +43,7 @@ export function Proof({ change }: { change: Schemas["ChangeDetail"] }) {
 export function Checks({ change: { checks, review } }: { change: Change }) {
   return (
     <div class="checks">
-      {checks.length === 0 && <p class="muted small">No check has run on it.</p>}
+      {checks.length === 0 && <p class="muted small">No check has run on this change.</p>}
       {checks.map((check, index) => (
         <CheckResult key={index} check={check} />
       ))}
@@ -71,7 +73,7 @@ function CheckResult({ check }: { check: Schemas["CheckResult"] }) {
         <Status status={verdictOf(check)} />
       </summary>
       <div class="stack">
-        {check.pending ? <p class="muted small">It has no outcome yet.</p> : <Ran result={check} />}
+        {check.pending ? <p class="muted small">This check has not finished yet.</p> : <Ran result={check} />}
         {output && (
           <div class="output" tabIndex={0}>
             <Code text={output} />
@@ -79,7 +81,7 @@ function CheckResult({ check }: { check: Schemas["CheckResult"] }) {
         )}
         {check.url && (
           <p class="small">
-            <Outward url={check.url}>Its page on the forge</Outward>
+            <Outward url={check.url}>Open this check on the forge</Outward>
           </p>
         )}
       </div>

@@ -29,7 +29,8 @@ export function RevertDialog({ session, revert, onClose }: Props) {
               The lines <code>{revert.hunk}</code> of{" "}
             </>
           )}
-          <code>{revealName(revert.path ?? "")}</code> will be as on the base again. What was written there is lost.
+          <code>{revealName(revert.path ?? "")}</code> will be restored from the base branch. The changes there will be
+          lost.
         </p>
       </Form>
     </Dialog>

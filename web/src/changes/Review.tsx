@@ -41,7 +41,7 @@ export function Review({ change }: { change: Schemas["ChangeDetail"] }) {
           {hasEnded ? (
             <div class="files stack">
               <Empty icon="check" title={`This change has been ${change.status}`}>
-                Its checks are still shown, but it has no diff any more.
+                Its checks are still shown, but its diff is no longer available.
               </Empty>
               {written > 0 && <h3>Comments that you did not send</h3>}
               {comments.filter(isWritten).map(({ id }) => (

@@ -48,9 +48,9 @@ export function toMessage(words: string, comments: Comment[]) {
 }
 
 /** The comments in text that was stored. What is damaged is left out. */
-export function parseComments(stored: string | null): Comment[] {
+export function parseComments(stored = "[]"): Comment[] {
   try {
-    const parsed = JSON.parse(stored ?? "[]") as (Partial<Comment> | null)[];
+    const parsed = JSON.parse(stored) as (Partial<Comment> | null)[];
     return parsed.filter((comment): comment is Comment => {
       const texts = [comment?.id, comment?.path, comment?.quote, comment?.text];
       return texts.every((text) => typeof text === "string") && typeof comment?.number === "number";

@@ -36,7 +36,7 @@ export function checksInBrief({ checks }: Change) {
 export function placeInQueue({ session_id, merge }: Change, open?: Change[]) {
   if (!merge) return undefined;
   if (merge.stage === "mending") return `Sent back to the agent to fix (round ${merge.rounds})`;
-  if (merge.stage === "landing") return "Being brought up to date, checked and merged";
+  if (merge.stage === "landing") return "Being updated, checked and merged";
   if (!open) return "Waiting in the queue";
   const ahead = open.filter(({ session_id: other, merge: theirs }) => {
     if (other === session_id || theirs?.queue !== merge.queue || theirs.stage === "mending") return false;

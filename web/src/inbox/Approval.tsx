@@ -18,7 +18,7 @@ const SUBJECTS: Record<Schemas["Subject"], string> = {
   write: "writing in",
   host: "fetching from",
   tool: "calling",
-  network: "the network for",
+  network: "using the network for",
   outside: "leaving the sandbox for",
 };
 

@@ -7,7 +7,7 @@ import { ChangeCard } from "../changes/ChangeCard";
 import { ChangeLine } from "../changes/ChangeFacts";
 import { useLookAgain } from "../changes/queries";
 import { nameOf } from "../changes/state";
-import { titleOf } from "../format";
+import { plural, titleOf } from "../format";
 import { go } from "../router";
 import { needsSetUp, SetUp } from "../settings/SetUp";
 import { reveal } from "../ui/Code";
@@ -54,7 +54,7 @@ export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
   const onward = next ?? waiting[0];
   const afterwards = (
     <a class="button" href={onward ? `#/inbox/${onward.id}` : "#/inbox"}>
-      {onward ? "Show what still waits" : "Close"}
+      {onward ? "Show the next item" : "Close"}
     </a>
   );
   return (
@@ -170,7 +170,7 @@ function Clear({ hasProblems }: { hasProblems: boolean }) {
           <Empty icon="inbox" title={`Nothing ${hasProblems ? "else " : ""}is waiting for you`}>
             <p>
               Approvals, questions and finished changes from every session arrive here.
-              {server.running > 0 && ` ${server.running} running now.`}
+              {server.running > 0 && ` Running now: ${plural(server.running, "session")}.`}
             </p>
             {isOwner && (
               <p>

@@ -74,7 +74,9 @@ export function InteractionCard(props: Props) {
     if (!mayApprove)
       return (
         isWaiting && (
-          <p class="muted">This device can only watch. To answer, use one that is paired as an approver or an owner.</p>
+          <p class="muted">
+            This device can only watch. To answer, use a device that is paired as an approver or an owner.
+          </p>
         )
       );
     const dismiss = interaction.dismissible && (
@@ -139,8 +141,9 @@ function receipt(interaction: Interaction, decision: Schemas["Decision"]) {
 /** What became of an item that no longer waits. */
 function Outcome({ id }: { id: string }) {
   const { data } = useQuery<Interaction>(`/interactions/${id}`, ["interaction"]);
-  if (data?.status === "withdrawn") return <Notice tone="warn">Withdrawn before anyone answered.</Notice>;
-  if (!data?.resolution) return <Notice tone="warn">This no longer waits for an answer.</Notice>;
+  if (data?.status === "withdrawn")
+    return <Notice tone="warn">This request was withdrawn before anyone answered.</Notice>;
+  if (!data?.resolution) return <Notice tone="warn">This request no longer needs an answer.</Notice>;
   return (
     <Notice tone="warn">
       Already answered{data.resolution.decision !== "submit" && `: it was ${OUTCOMES[data.resolution.decision]}`}.

@@ -40,7 +40,6 @@ function choicesOf(schema: Schema): [string, string][] | undefined {
 const isText = (schema: Schema) => (schema.type ?? "string") === "string" && !choicesOf(schema);
 
 const labelOf = (id: string, schema: Schema) => schema.title ?? capitalise(id.replaceAll("_", " "));
-const holdsSecret = (schema: Schema) => JSON.stringify(schema).includes('"writeOnly":true');
 
 type Entry = { id: string; field: Schema; required?: boolean };
 
@@ -52,13 +51,24 @@ const propertiesOf = ({ properties = {}, required }: Schema) =>
 /** One entry for each control. Each item of a list of fixed length has its own. */
 const controlsOf = (schema: Schema) => propertiesOf(schema).flatMap((entry) => itemsOf(entry) ?? entry);
 
+const marksSecret = (schema: Schema) => JSON.stringify(schema).includes('"writeOnly":true');
+
+/** Whether the answer to a property may be secret. The mark can also reach it from elsewhere, as by `$ref` or `allOf`. */
+function maybeSecret(property: Schema, form: Schema) {
+  const hasReferences = /"\$(ref|dynamicRef|recursiveRef)"/.test(JSON.stringify(form));
+  return marksSecret(property) || marksSecret(hasReferences ? form : { ...form, properties: undefined });
+}
+
 export function SchemaFields({ schema }: { schema: Schema }) {
+  const secrets = propertiesOf(schema)
+    .filter(({ field }) => maybeSecret(field, schema))
+    .flatMap((entry) => itemsOf(entry) ?? entry);
   return (
     <>
       {controlsOf(schema).map(({ id: key, field, required }) => {
         const control = <SchemaField key={key} id={key} schema={field} required={required} />;
         // A secret is never stored in the browser.
-        return holdsSecret(field) ? (
+        return secrets.some(({ id }) => id === key) ? (
           <FormDraft.Provider key={key} value={undefined}>
             {control}
           </FormDraft.Provider>

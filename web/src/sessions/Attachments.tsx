@@ -25,7 +25,7 @@ export function Attachments({ session, items }: { session: string; items?: Schem
           <Picture key={blob} path={path} />
         ) : (
           <Action key={blob} run={() => download(path, "output.txt")}>
-            Download all ({count(size)} bytes)
+            Download the whole output ({count(size)} bytes)
           </Action>
         );
       })}

@@ -1,4 +1,5 @@
 import type { Schemas } from "../api/types";
+import { plural } from "../format";
 import { revealName } from "../ui/Code";
 import { Notice } from "../ui/Page";
 
@@ -23,8 +24,8 @@ export function Files({ changes, words }: { changes: Schemas["Change"][]; words:
       ))}
       {changes.length > MAX_LISTED && (
         <div>
-          <dt>More</dt>
-          <dd>{changes.length - MAX_LISTED}</dd>
+          <dt>Not listed</dt>
+          <dd>{plural(changes.length - MAX_LISTED, "file")}</dd>
         </div>
       )}
     </dl>

@@ -80,7 +80,7 @@ export function Changes({ session, transcript, change }: Props) {
       <Warnings warnings={transcript.restored?.warnings} />
       {transcript.restored?.copies?.map(({ path }) => (
         <p key={path} class="muted small">
-          Copies of what the rewind overwrote are in <code>{path}</code>
+          Copies of the files that the rewind overwrote are in <code>{path}</code>
         </p>
       ))}
       <Loaded query={diff}>

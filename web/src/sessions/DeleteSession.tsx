@@ -30,9 +30,7 @@ function Confirmation({ id }: { id: string }) {
     <Loaded query={query}>
       {(descendants) => (
         <Form submit="Delete" isDangerous onSubmit={() => submit(descendants)}>
-          <p>
-            Its conversation is deleted, and cannot be brought back. The files that it has changed stay as they are.
-          </p>
+          <p>The conversation is deleted permanently. The changes that it made to your files stay.</p>
           {descendants.length > 0 && (
             <>
               <p>This also deletes its {plural(descendants.length, "child session")}:</p>
@@ -40,7 +38,7 @@ function Confirmation({ id }: { id: string }) {
                 {descendants.slice(0, MAX_LISTED).map((child) => (
                   <li key={child.id}>
                     {titleOf(child)}
-                    {child.status !== "idle" && <span class="muted"> (still at work)</span>}
+                    {child.status !== "idle" && <span class="muted"> (not finished)</span>}
                   </li>
                 ))}
                 {descendants.length > MAX_LISTED && <li>and {descendants.length - MAX_LISTED} more</li>}

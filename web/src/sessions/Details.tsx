@@ -64,7 +64,7 @@ function SessionForm({ session: { id, title, model, mode, effort } }: { session:
       const saved = await send<Session>("PATCH", `/sessions/${id}`, changes);
       const isDefaultModel = changes.model?.trim() === "";
       say(
-        `Saved. ${isDefaultModel ? `The session now uses the default model, ${saved.model}.` : "It applies from the next step."}`,
+        `Saved. ${isDefaultModel ? `The session now uses the default model, ${saved.model}.` : "The changes apply from the agent's next step."}`,
       );
     });
   const unsaved = hasChanges && (

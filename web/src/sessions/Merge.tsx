@@ -13,7 +13,7 @@ import { DONE, Files, Warnings } from "./ChangeLists";
 /** A child's worktree has no `change`. It is merged at once, and not through the queue. */
 type Props = { id: string; change?: Change; onDone: () => void };
 
-/** Shows what a worktree's merge would bring, and asks for it. */
+/** Shows what a worktree's merge would change, and requests the merge. */
 export function Merge(props: Props) {
   const { id, change } = props;
   const pullRequest = change?.pull_request;
@@ -23,11 +23,11 @@ export function Merge(props: Props) {
       <MergeForm {...props} into={change.base ?? "its base"} surprises={[]} tree={change.tree}>
         <p>
           <Outward url={pullRequest.url}>Pull request #{pullRequest.number}</Outward> is brought up to date and checked
-          again. Drover then has the forge merge it.
+          again. Drover then asks the forge to merge it.
         </p>
       </MergeForm>
     );
-  const conflictCure = change ? ", so the agent will be asked to resolve it first" : "";
+  const conflictNote = change ? ", so the agent will be asked to resolve the conflict first" : "";
   return (
     <Loaded query={preview}>
       {({ into, tree, commits, changes, conflicts, surprises, kept, kept_in }) => (
@@ -36,7 +36,7 @@ export function Merge(props: Props) {
             The branch <code>{into}</code> gets {plural(commits, "commit")}, with changes to{" "}
             {plural(changes.length, "file")}.
           </p>
-          <Warnings warnings={conflicts.map((path) => `${revealName(path)} conflicts with ${into}${conflictCure}`)} />
+          <Warnings warnings={conflicts.map((path) => `${revealName(path)} conflicts with ${into}${conflictNote}`)} />
           <Files changes={changes} words={DONE} />
           {kept.length > 0 && (
             <p class="muted">
@@ -56,10 +56,10 @@ function MergeForm({ id, change, onDone, into, tree, surprises, children }: Form
   // Work that arrives while the dialog is open has not been seen.
   const [shownTree] = useState(tree);
   const obstacles = [...new Set([...(change?.blockers.map(capitalise) ?? []), ...surprises])];
-  const doubts = change?.warnings.map(({ text }) => text) ?? [];
+  const warnings = change?.warnings.map(({ text }) => text) ?? [];
   async function merge({ force }: Values) {
     if (obstacles.length > 0 && !force)
-      throw new Error("Nothing was merged. Fix what is listed above, or tick the box to merge it anyway.");
+      throw new Error("Nothing was merged. Fix what is listed above, or tick “Merge anyway”.");
     await post(`/${change ? "changes" : "sessions"}/${id}/merge`, { force: Boolean(force), tree: shownTree });
     say(change ? `Queued for merging into ${into}.` : `Merged into ${into}.`);
     onDone();
@@ -67,11 +67,11 @@ function MergeForm({ id, change, onDone, into, tree, surprises, children }: Form
   return (
     <Form submit="Merge" onSubmit={merge}>
       {children}
-      <Warnings warnings={[...new Set([...doubts, ...obstacles])]} />
-      {/* The key takes the tick away when an obstacle comes that the person has not seen. */}
-      {obstacles.length > 0 && <Check key={obstacles.join()} name="force" label="Merge it all the same" />}
+      <Warnings warnings={[...new Set([...warnings, ...obstacles])]} />
+      {/* The key clears the box when there is a new obstacle, which the person has not seen. */}
+      {obstacles.length > 0 && <Check key={obstacles.join()} name="force" label="Merge anyway" />}
       {obstacles.length > 0 && change && (
-        <p class="muted small">With the tick, it lands without being checked again.</p>
+        <p class="muted small">If you tick this box, the change is merged without another check.</p>
       )}
     </Form>
   );

@@ -7,7 +7,7 @@ import { Check, Form, type Values } from "../ui/Form";
 import { Loaded } from "../ui/Page";
 import { Files, Refs, TO_UNDO, Warnings } from "./ChangeLists";
 
-/** Shows what a rewind would do, and makes it. With no turn, it undoes the latest rewind. */
+/** Shows what a rewind would do, and then does it. With no turn, it undoes the latest rewind. */
 export function Rewind({ path, turn, onDone }: { path: string; turn?: number; onDone: () => void }) {
   const [force, setForce] = useState(false);
   const asked = { turn, undo: turn === undefined, force };
@@ -17,7 +17,7 @@ export function Rewind({ path, turn, onDone }: { path: string; turn?: number; on
   );
   async function rewind({ partial }: Values) {
     await post(`${path}/rewind`, { ...asked, partial: Boolean(partial) });
-    say(asked.undo ? "The rewind is undone." : "Rewound.");
+    say(asked.undo ? "The rewind was undone." : "The session was rewound.");
     onDone();
   }
   return (
@@ -26,17 +26,22 @@ export function Rewind({ path, turn, onDone }: { path: string; turn?: number; on
         <Form submit={asked.undo ? "Undo the rewind" : "Rewind"} isDangerous onSubmit={rewind}>
           {!asked.undo && (
             <p>
-              Turn {turn} and all later leave the conversation, and the changes that they made to the files are taken
-              back. You can undo this.
+              Turn {turn} and all later turns are removed from the conversation, and their changes to the files are
+              undone. You can undo the rewind afterwards.
             </p>
           )}
           <Files changes={changes} words={TO_UNDO} />
           <Refs refs={refs} isUndoing />
           <Warnings warnings={warnings} />
           {(can_force || force) && (
-            <Check name="force" label="Also take back what may be somebody else's" value={force} onEdit={setForce} />
+            <Check
+              name="force"
+              label="Also undo changes that somebody else may have made"
+              value={force}
+              onEdit={setForce}
+            />
           )}
-          {shortfall && <Check name="partial" label={`Go ahead, though ${shortfall}`} />}
+          {shortfall && <Check name="partial" label={`Rewind as much as possible, although ${shortfall}`} />}
         </Form>
       )}
     </Loaded>

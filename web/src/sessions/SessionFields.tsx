@@ -4,8 +4,8 @@ import { Field, Select, type Values } from "../ui/Form";
 
 export const MODES: Record<Schemas["Mode"], string> = {
   "read-only": "Read-only: changes nothing",
-  plan: "Plan: proposes first",
-  ask: "Ask: before each change",
+  plan: "Plan: proposes a plan first",
+  ask: "Ask: asks before each change",
   auto: "Auto: works in the sandbox",
   full: "Full: no sandbox, never asks",
 };

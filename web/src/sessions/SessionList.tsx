@@ -55,11 +55,11 @@ export function SessionList() {
         >
           <option value="">All sessions</option>
           <option value="running">Running</option>
-          <option value="waiting">Waiting</option>
-          <option value="idle">Not at work</option>
+          <option value="waiting">Waiting for you or for other work</option>
+          <option value="idle">Idle</option>
         </select>
       </div>
-      <Sessions key={filter} filter={filter} empty={filter ? "No session matches" : "No sessions yet"} byProject />
+      <Sessions key={filter} filter={filter} empty={filter ? "No sessions match" : "No sessions yet"} byProject />
     </Page>
   );
 }

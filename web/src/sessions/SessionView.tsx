@@ -102,7 +102,7 @@ function ExistingSession({ id, tab, inbox, query }: Props & { query: Query<Sessi
       <Tabs base={`/sessions/${id}`} tabs={tabs} current={current} />
       {session.error && <Notice tone="bad">{session.error}</Notice>}
       {attention && current !== "review" && <Notice tone="bad">{attention.text}</Notice>}
-      {session.notice && <Notice tone="bad">This session cannot go on for now: {session.notice}.</Notice>}
+      {session.notice && <Notice tone="bad">This session cannot continue at the moment: {session.notice}.</Notice>}
       {current === "graph" && (
         <Scroll label="Graph">
           <RunGraph id={session.id} />

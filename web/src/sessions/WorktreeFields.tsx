@@ -29,7 +29,7 @@ export function WorktreeFields({ initial = {} }: { initial?: Partial<Schemas["Ne
   }
   return (
     <>
-      <Check name="worktree" label="Work in a git worktree of its own" value={hasWorktree} onEdit={chooseWorktree} />
+      <Check name="worktree" label="Work in a git worktree" value={hasWorktree} onEdit={chooseWorktree} />
       <Check
         name="pull_request"
         label="Open a pull request when the work is done"
@@ -42,7 +42,7 @@ export function WorktreeFields({ initial = {} }: { initial?: Partial<Schemas["Ne
           name="base"
           defaultValue={initial.base ?? undefined}
           placeholder="The branch that is checked out"
-          hint="The work starts from it, and is merged into it."
+          hint="The work starts from this branch, and is merged into it."
         />
       )}
     </>

@@ -26,9 +26,9 @@ export function changeNotes({ type, data }: Event): Entry[] {
 function requested(request: Schemas["ChangeRequest"]): Entry[] {
   switch (request.type) {
     case "merge":
-      return [note(request.force ? "Joined the merge queue, with force" : "Joined the merge queue")];
+      return [note(request.force ? "Joined the merge queue as a forced merge" : "Joined the merge queue")];
     case "auto_merge":
-      return [note("Joined the merge queue, since auto_merge is set")];
+      return [note("Joined the merge queue because auto_merge is set")];
     case "revert":
       return [note(`A person reverted changes to ${request.path}`)];
     default:

@@ -11,7 +11,7 @@ type Row = { at: number; images: string[] };
 function resultOf<T>(request: IDBRequest<T>) {
   return new Promise<T>((resolve, reject) => {
     request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error ?? new Error("IndexedDB has failed."));
+    request.onerror = () => reject(request.error ?? new Error("IndexedDB failed."));
   });
 }
 
@@ -40,6 +40,22 @@ async function withTable<T>(act: (rows: IDBObjectStore) => IDBRequest<T>) {
 
 const stores = new Map<string, Store<string[]>>();
 
+/** New images for one session's draft or, with no `session`, for all of them. */
+type Update = { session?: string; images: string[] };
+
+function apply({ session, images }: Update) {
+  for (const [id, store] of stores) if (!session || id === session) store.set(images);
+}
+
+/** IndexedDB has no event for a change, so each tab tells the others. */
+const otherTabs = new BroadcastChannel("drover.drafts");
+otherTabs.onmessage = ({ data }: MessageEvent<Update>) => apply(data);
+
+function applyInAllTabs(update: Update) {
+  apply(update);
+  otherTabs.postMessage(update);
+}
+
 /** A session's unsent images. The stored ones arrive a moment after the first call. */
 export function imagesOf(session: string) {
   const known = stores.get(session);
@@ -55,7 +71,7 @@ export function imagesOf(session: string) {
 }
 
 export async function saveImages(session: string, images: string[]) {
-  imagesOf(session).set(images);
+  applyInAllTabs({ session, images });
   try {
     if (images.length === 0) await withTable((rows) => rows.delete(session));
     else await withTable((rows) => rows.put({ at: Date.now(), images } satisfies Row, session));
@@ -65,6 +81,6 @@ export async function saveImages(session: string, images: string[]) {
 }
 
 export async function forgetImages() {
-  for (const store of stores.values()) store.set([]);
+  applyInAllTabs({ images: [] });
   await withTable((rows) => rows.clear()).catch(() => undefined);
 }

@@ -137,13 +137,13 @@ export class Transcript {
         this.settle(data.attempt);
         return this.add({ kind: "folded", title: "The history was summarised", text: data.summary });
       case "history.elided":
-        return this.add({ kind: "note", text: "Old tool output was left out, to make room" });
+        return this.add({ kind: "note", text: "Old tool output was removed from the model's context, to make room" });
       case "guardian.judged":
         return this.add({ kind: "folded", title: `${data.check}: ${data.verdict}`, text: data.text });
       case "hooks.ran":
         // The hooks that follow each step would fill the page.
         if (!data.context || data.event === "PostToolBatch") return;
-        return this.add({ kind: "folded", title: `What a ${data.event} hook says`, text: data.context });
+        return this.add({ kind: "folded", title: `Output of a ${data.event} hook`, text: data.context });
       case "warning.raised":
         return this.add({ kind: "note", tone: "warn", text: data.text });
       case "event.damaged":
@@ -180,7 +180,7 @@ export class Transcript {
   private addRetry({ error, retry_at, outage }: Schemas["StepFailed"]) {
     if (!retry_at) return;
     if (outage?.notifies) {
-      const until = outage.gives_up_at ? `, and from then until ${localTime(outage.gives_up_at)}` : "";
+      const until = outage.gives_up_at ? `; it keeps trying until ${localTime(outage.gives_up_at)}` : "";
       const text = `${error} (the turn waits, and tries again at ${localTime(retry_at)}${until})`;
       this.add({ kind: "note", tone: "warn", text });
     } else if (!outage || outage.failures === 1) {
