@@ -74,11 +74,12 @@ test("a change arrives in the inbox, is reviewed and reverted in part, and is me
   await button(page, `Revert file ${ODD_NAME}`).click();
   writeFileSync(join(folder, ODD_NAME), "by hand\n");
   await button(page, "Revert").click();
-  await expect(page.getByText("Nothing was reverted")).toBeVisible();
+  await expect(page.getByText("nothing was reverted")).toBeVisible();
   await expect(page.locator(".diff", { hasText: ODD_NAME })).toContainText("by hand");
   await button(page, `Revert file ${ODD_NAME}`).click();
   await button(page, "Revert").click();
   await expect(page.getByText("2 files changed")).toBeVisible();
+  await expect(page.getByText("nothing was reverted")).toBeHidden();
   expect(existsSync(join(folder, ODD_NAME))).toBe(false);
   await page.getByRole("button", { name: "Revert hunk" }).last().click();
   await button(page, "Revert").click();

@@ -55,7 +55,7 @@ export function SessionList() {
         >
           <option value="">All sessions</option>
           <option value="running">Running</option>
-          <option value="waiting">Waiting for you or for other work</option>
+          <option value="waiting">Waiting</option>
           <option value="idle">Idle</option>
         </select>
       </div>
