@@ -33,7 +33,8 @@ pub(super) struct ShellVariables(BTreeMap<String, Place>);
 impl ShellVariables {
     /// Notes the variables that a command sets.
     pub fn note(&mut self, words: &[String]) {
-        for word in words {
+        let is_setter = words.first().is_some_and(|first| SETTERS.contains(&first.as_str()));
+        for word in words.iter().take_while(|word| is_setter || assigned_name(word).is_some()) {
             if let Some((name, (_, value))) = assigned_name(word).zip(word.split_once('=')) {
                 self.set(name, self.place_of(value));
             }
