@@ -173,6 +173,7 @@ test("a secret is not stored, however its schema marks it", async ({ page, serve
     await open("/inbox");
     await page.reload();
     await field(page, "Token").fill("hunter2");
+    await expect(field(page, "Token")).toHaveAttribute("type", "password");
     expect(await storage(page), JSON.stringify(response_schema)).not.toContain("hunter2");
   }
 });

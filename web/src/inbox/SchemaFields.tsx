@@ -66,9 +66,10 @@ export function SchemaFields({ schema }: { schema: Schema }) {
   return (
     <>
       {controlsOf(schema).map(({ id: key, field, required }) => {
-        const control = <SchemaField key={key} id={key} schema={field} required={required} />;
+        const writeOnly = secrets.some(({ id }) => id === key);
+        const control = <SchemaField key={key} id={key} schema={{ ...field, writeOnly }} required={required} />;
         // A secret is never stored in the browser.
-        return secrets.some(({ id }) => id === key) ? (
+        return writeOnly ? (
           <FormDraft.Provider key={key} value={undefined}>
             {control}
           </FormDraft.Provider>

@@ -8,10 +8,7 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ("Answer what agents ask", &["inbox", "allow", "deny", "answer"]),
     ("Review and merge the work", &["diff", "changes", "check", "pr", "merge", "discard", "rewind", "fork"]),
     ("Automate", &["schedule", "workflow", "forges", "notify", "bots"]),
-    (
-        "Models and cost",
-        &["setup", "providers", "models", "prices", "secrets", "usage", "budgets", "keys"],
-    ),
+    ("Models and cost", &["setup", "providers", "models", "prices", "secrets", "usage", "budgets", "keys"]),
     ("What agents can use and do", &["policy", "agents", "skills", "commands", "mcp", "plugins", "env"]),
     ("Commands that agents are running", &["ps", "kill", "forward"]),
     ("Other devices and editors", &["pair", "devices", "acp", "executor"]),

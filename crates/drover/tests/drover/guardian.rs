@@ -88,7 +88,7 @@ async fn a_reviewer_that_errs_or_runs_late_is_no_pass() {
         .cli(&["run", "--review", "MARK"])
         .await
         .exits(1)
-        .says("after round 3, the reviewer gave no verdict")
+        .says("the reviewer gave no verdict after round 3")
         .says("NO-CREDIT");
     assert_eq!(drover.model.seen("MARK").len(), 1);
 

@@ -203,12 +203,12 @@ impl Decider<'_> {
         }
         let what = match (check, judged.verdict) {
             (Check::Verify, _) => {
-                format!("`{}` has not passed", turn.turn_options.verify.as_deref().unwrap_or_default())
+                format!("the check `{}` failed", turn.turn_options.verify.as_deref().unwrap_or_default())
             }
             (Check::Review, Judgement::Error) => "the reviewer gave no verdict".to_owned(),
-            (Check::Review, _) => "the reviewer has not approved the work".to_owned(),
+            (Check::Review, _) => "the reviewer did not approve the work".to_owned(),
         };
-        self.fail_turn(format!("after round {rounds}, {what}:\n{}", judged.text))
+        self.fail_turn(format!("{what} after round {rounds}:\n{}", judged.text))
     }
 }
 

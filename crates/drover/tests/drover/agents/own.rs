@@ -161,10 +161,11 @@ async fn a_callers_tool_is_checked_and_takes_one_result() {
     let drover = started().await;
     let tools =
         |name: &str| json!([{"name": name, "description": "", "parameters": {"type": "object", "required": ["item"]}}]);
-    drover
-        .attempt("POST", "/sessions", json!({"cwd": drover.work, "tools": tools("shell")}))
-        .await
-        .refuses(422, "bad_tool", "already in use");
+    drover.attempt("POST", "/sessions", json!({"cwd": drover.work, "tools": tools("shell")})).await.refuses(
+        422,
+        "bad_tool",
+        "already in use",
+    );
     drover
         .model
         .on("MARK", [call("stock", json!({})), call("stock", json!({"item": 1})), call("stock", json!({"item": 2}))]);
