@@ -2,18 +2,16 @@
 //!
 //! A [`Log`] is the replayed state of a session or a schedule. A [`World`] is what the pure state machine may know of
 //! the outside for one decision: the time, a random number and the limits.
-//!
-//! The *spawner* prepares children. A turn's `screen` is its pre-reviewer, and `state.grants` is what a person has
-//! given the session, such as secret answers and waivers.
+
+mod workers;
 
 use std::{collections::HashMap, future::ready, sync::Arc};
 
-use drover_accounts::Caller;
 use drover_config::Settings;
-use drover_environments::{Checkpoints, Snapshot};
+use drover_environments::Snapshot;
 use drover_extensions::RolesAndSkillsInUse;
 use drover_protocol::{
-    CallId, CallOrigin, Declaration, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
+    CallId, CallOrigin, Declaration, EventData, Purpose, SessionId, Status, Timestamp, TurnFinished,
 };
 use drover_requests::{Result, Seed, ids::random};
 use drover_session::{Deadlines, Effect, Job, Log, Phase, Report, SessionAction, State, World, schedule};
@@ -21,18 +19,15 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tracing::{Instrument, Span, info_span};
 
 use crate::{
-    change::ChangeRunner,
     control::Control,
     deltas::DeltaWriter,
     external::{self, ExternalAgent, GatewayTunnel, PollInput, TurnLimits},
-    hook_services::SessionHookServices,
-    model::{ModelCaller, prompt, summary::SummaryInput, title},
-    prepare::TurnPreparer,
+    model::{prompt, summary::SummaryInput, title},
     services::Services,
     session_hooks::HookRun,
-    spawner::{ReviewSubject, Spawner},
+    spawner::ReviewSubject,
     stop_check::check_stop,
-    tool_factory::{ToolFactory, TurnCache},
+    tool_factory::TurnCache,
     tool_runner::{RunningCall, ToolCache, ToolRunner},
     transcript::transcript,
 };
@@ -276,165 +271,6 @@ impl SessionRunner {
                 agent.open_tunnel(process, limits_of(state), self.services.gateway_connections.clone())
             });
         }
-    }
-
-    /// A tool factory from the settings alone, with no grants, secrets or jobs. A schedule has no more than that.
-    fn plain_factory(&self, session_settings: SessionCreated) -> ToolFactory {
-        let services = &self.services;
-        ToolFactory {
-            hook_services: Arc::new(SessionHookServices {
-                control: self.control.clone(),
-                model: self.plain_model_caller(&session_settings),
-            }),
-            store: services.store.clone(),
-            workspaces: services.workspaces.clone(),
-            extensions: services.extensions.clone(),
-            environments: services.environments.clone(),
-            snapshot: self.snapshot.clone(),
-            session: self.session.clone(),
-            session_settings,
-            rules: Vec::new(),
-            run_limits: None,
-            secrets: Vec::new(),
-            run_token: None,
-            jobs: Vec::new(),
-            turn_cache: self.turn_cache.clone(),
-            lacks_checkpoint: false,
-            has_start_hooks: false,
-            withheld_prompts: Vec::new(),
-            context_window: None,
-        }
-    }
-
-    fn factory(&self, state: &State) -> ToolFactory {
-        let process = state.external.process.as_ref();
-        ToolFactory {
-            hook_services: Arc::new(SessionHookServices {
-                control: self.control.clone(),
-                model: ModelCaller { skipped_models: Vec::new(), ..self.model_caller(state) },
-            }),
-            rules: state.rules().cloned().collect(),
-            run_limits: state.run_limits().cloned(),
-            secrets: state.grants.secrets.clone(),
-            run_token: process.map(|process| external::run_token(&self.services.hash_key, &process.process)),
-            jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
-            has_start_hooks: state.has_start_hooks(),
-            withheld_prompts: state.withheld_prompts(),
-            lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
-            context_window: self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window,
-            ..self.plain_factory(SessionCreated {
-                mode: state.mode(),
-                effort: state.effort(),
-                ..state.settings.clone()
-            })
-        }
-    }
-
-    /// A model caller from the settings alone, outside any turn.
-    fn plain_model_caller(&self, session_settings: &SessionCreated) -> ModelCaller {
-        ModelCaller {
-            store: self.services.store.clone(),
-            router: self.services.router.clone(),
-            meter: self.services.meter.clone(),
-            settings: self.snapshot.settings.clone(),
-            session: self.session.clone(),
-            caller: Caller::session(self.session.clone(), &session_settings.lineage),
-            model: session_settings.model.clone().unwrap_or_default(),
-            skipped_models: Vec::new(),
-            waivers: Vec::new(),
-            allowance: None,
-            environments: session_settings.environment_ids(),
-            wants_json: false,
-        }
-    }
-
-    fn model_caller(&self, state: &State) -> ModelCaller {
-        ModelCaller {
-            model: model_of(state).to_owned(),
-            skipped_models: state.skipped_models().to_vec(),
-            waivers: state.grants.waivers.clone(),
-            allowance: state.allowance().cloned(),
-            wants_json: state.output_schema().is_some(),
-            ..self.plain_model_caller(&state.settings)
-        }
-    }
-
-    fn preparer(&self, state: &State) -> TurnPreparer {
-        TurnPreparer {
-            factory: self.factory(state),
-            router: self.services.router.clone(),
-            meter: self.services.meter.clone(),
-            earlier_facts: state.history.latest.facts.clone(),
-        }
-    }
-
-    fn tool_runner(&self, state: &State) -> ToolRunner {
-        ToolRunner {
-            factory: self.factory(state),
-            cache: self.tool_cache.clone(),
-            incarnation: self.services.incarnation.clone(),
-            turn: state.turns,
-            max_mode: state.turn_options().and_then(|turn_options| turn_options.max_mode),
-            process: state.external.process.clone(),
-            instructions: state.history.instructions.clone(),
-            agent_takes_changes: false,
-            runs_hooks: true,
-        }
-    }
-
-    /// A spawner for a log that has no turn and no children.
-    fn plain_spawner(&self, factory: ToolFactory) -> Spawner {
-        Spawner {
-            factory,
-            builder: self.services.session_builder(),
-            meter: self.services.meter.clone(),
-            control: self.control.clone(),
-            title: None,
-            children: Vec::new(),
-            approval_reviewer: None,
-            skill_rules: Vec::new(),
-            allowance: None,
-        }
-    }
-
-    fn spawner(&self, state: &State) -> Spawner {
-        Spawner {
-            title: state.title().map(str::to_owned),
-            children: state.children.started.clone(),
-            skill_rules: state.skill_rules().cloned().collect(),
-            approval_reviewer: state.turn_options().and_then(|turn_options| turn_options.screen.clone()),
-            allowance: state.allowance().cloned(),
-            ..self.plain_spawner(self.factory(state))
-        }
-    }
-
-    fn external_agent(&self, state: &State) -> ExternalAgent {
-        ExternalAgent {
-            factory: self.factory(state),
-            router: self.services.router.clone(),
-            hash_key: self.services.hash_key.clone(),
-        }
-    }
-
-    /// `None` if the session has never had a worktree.
-    fn change_runner(&self, state: &State) -> Option<ChangeRunner> {
-        // A session has no model under an agent's own login.
-        let asks_model = self.snapshot.settings.wants_titles() && state.settings.model.is_some();
-        Some(ChangeRunner {
-            factory: self.factory(state),
-            forges: self.services.forges.clone(),
-            meter: self.services.meter.clone(),
-            control: self.control.clone(),
-            model: asks_model.then(|| self.model_caller(state)),
-            change: state.change()?.clone(),
-            summary: state.change_summary(&self.session, Timestamp::now()).unwrap_or_default(),
-            latest_request: crate::change::latest_request(&state.history.entries),
-            server_home: self.services.home.clone(),
-        })
-    }
-
-    fn checkpoints(&self, state: &State) -> Checkpoints {
-        Checkpoints::new(self.services.workspaces.clone(), self.snapshot.clone(), self.session.clone(), state)
     }
 
     /// The span that an effect's log lines appear in. It holds ids and names, and no content.
