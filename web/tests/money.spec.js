@@ -138,3 +138,10 @@ test("Defaults undoes nothing that was changed elsewhere", async ({ page, server
   await expect(field(page, "Model")).toHaveValue("main/other");
   expect(changes.map(({ body }) => body)).toEqual([{ mode: "ask" }]);
 });
+
+test("the budgets' screen names an error that keeps them from applying", async ({ page, server, open }) => {
+  const path = "home/.drover/config.toml";
+  server.write(path, `${server.read(path)}[budgets.day]\ntokens = "5000"\n`);
+  await open("/settings/spending");
+  await expect(page.getByText(/may not apply until you fix this: config.toml:\d/)).toBeVisible();
+});

@@ -53,6 +53,13 @@ pub async fn client() -> Result<Client> {
     Ok(client)
 }
 
+/// The errors in these sections of the settings, and those that keep the whole file from being read.
+pub async fn settings_errors(client: &Client, sections: &[&str]) -> Result<Vec<String>> {
+    let mut healths = client.status().await?.settings;
+    healths.retain(|health| health.section == "file" || sections.contains(&health.section.as_str()));
+    Ok(healths.into_iter().flat_map(|health| health.errors).collect())
+}
+
 /// Whether the server and `environment` are both on this machine, so that this process's paths and variables apply.
 pub fn is_local(client: &Client, environment: Option<&str>) -> bool {
     client.home().is_some() && environment.is_none_or(|id| id == LOCAL)

@@ -131,7 +131,7 @@ fn print_fact(name: &str, text: &str) -> Result<()> {
 
 fn facts(change: &WorktreeChange) -> Vec<Fact> {
     let into = change.base.as_ref().map(|base| format!(", into {base}")).unwrap_or_default();
-    let mut facts = vec![fact("task", &change.task), fact("answer", &change.answer)];
+    let mut facts = vec![fact("task", &change.task), fact("summary", &change.answer)];
     facts.push(fact("branch", format!("{}{into}", change.branch)));
     facts.extend(change.checks.iter().map(check_fact));
     facts.extend(change.review.iter().map(review_fact));

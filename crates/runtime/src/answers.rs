@@ -41,7 +41,11 @@ pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolu
             let validator = validator(schema.as_ref().unwrap_or(&Value::Bool(true))).map_err(Error::internal)?;
             if let Err(error) = validator.validate(content) {
                 // Masked, since the value may be a secret.
-                return Err(unfit(format!("content{}: {}", error.instance_path(), error.masked())));
+                return Err(unfit(format!(
+                    "{} is not valid: {}",
+                    field_name(error.instance_path().as_str()),
+                    error.masked()
+                )));
             }
             take_secrets(&validator, content)?
         }
@@ -49,6 +53,14 @@ pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolu
         (_, None, _) => Variables::new(),
     };
     Ok((answer, secrets))
+}
+
+/// What a person calls the part of an answer at a JSON pointer. A plain question has the one field `answer`.
+fn field_name(pointer: &str) -> String {
+    match pointer.trim_start_matches('/') {
+        "" | "answer" => "the answer".to_owned(),
+        field => format!("the answer for {field}"),
+    }
 }
 
 /// Replaces each secret by the name of a variable. The validator finds them, so `$ref`, `allOf` and the like hide none.
@@ -75,7 +87,7 @@ fn take_secrets(validator: &Validator, content: &mut Value) -> Result<Variables>
         if secret.contains('\0') {
             return Err(Error::invalid(
                 "unfit_answer",
-                format!("content{place}: a secret cannot contain a NUL character"),
+                format!("{} is not valid: a secret cannot contain a NUL character", field_name(&place)),
             ));
         }
         secrets.insert(name, secret);
@@ -120,6 +132,9 @@ mod tests {
     fn a_refusal_names_the_field_and_not_its_value() {
         let schema = json!({"properties": {"token": {"type": "string", "minLength": 20, "writeOnly": true}}});
         let refusal = submit(schema, json!({"token": "hunter2"})).unwrap_err().to_string();
-        assert!(refusal.starts_with("content/token: ") && !refusal.contains("hunter2"), "{refusal}");
+        assert!(
+            refusal.starts_with("the answer for token is not valid: ") && !refusal.contains("hunter2"),
+            "{refusal}"
+        );
     }
 }

@@ -41,11 +41,11 @@ impl Inbox {
 
     pub async fn get(&self, prefix: &str) -> Result<Interaction> {
         let id = unique_match(
-            "interaction",
+            "inbox item",
             prefix,
             self.store.interaction_ids_with_prefix(&prefix.to_ascii_lowercase()).await?,
         )?;
-        self.store.interaction(&id).await?.ok_or_else(|| Error::NotFound { what: "interaction", id: id.to_string() })
+        self.store.interaction(&id).await?.ok_or_else(|| Error::NotFound { what: "inbox item", id: id.to_string() })
     }
 
     /// Answers an interaction on behalf of `person`. The first answer wins. Giving the same one again succeeds, and

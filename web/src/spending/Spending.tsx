@@ -6,6 +6,7 @@ import { Destroy, say } from "../ui/Action";
 import { DialogButton } from "../ui/Dialog";
 import { useEdits } from "../ui/edits";
 import { Field, Form } from "../ui/Form";
+import { Notices } from "../ui/Notices";
 import { List, Loaded, Row, Section } from "../ui/Page";
 import { PriceForm, type ModelPrice, type OwnPrices } from "./PriceForm";
 import { savedBudgetText, UnpricedModels } from "./UnpricedModels";
@@ -19,16 +20,21 @@ const SCOPES = {
   session: { label: "Session budget", hint: "Each session with its children, for its whole life." },
   key: { label: "Gateway key budget", hint: "Each key that has no budget of its own, for its whole life." },
 };
+/** The parts of the settings in which an error keeps a budget or a price from applying. */
+const SECTIONS = ["file", "budgets", "models", "providers"];
 const UNITS = ["usd", "tokens"] as const;
 
 /** The settings for budgets and prices. */
 export function Spending() {
   usePolling("settings");
   const settings = useQuery<Settings>("/settings", ["settings"]);
+  const status = useQuery<Schemas["ServerStatus"]>("/status", ["settings"]).data;
+  const errors = status?.settings.flatMap(({ section, errors }) => (SECTIONS.includes(section) ? errors : []));
   return (
     <Loaded query={settings}>
       {({ budgets = {}, models = {} }) => (
         <>
+          <Notices errors={errors?.map((error) => `Changes here may not apply until you fix this: ${error}`)} />
           <Section title="Budgets">
             {Object.values(budgets).some((budget) => budget?.usd != null) && <UnpricedModels />}
             <BudgetForm budgets={budgets} />

@@ -67,9 +67,14 @@ export function Empty({ icon, title, children }: Parent & { icon: IconName; titl
 export function Notice({ tone, children }: Parent & { tone: "bad" | "warn" | "good" }) {
   return (
     <div class={`notice ${tone}`} role={tone === "bad" ? "alert" : "status"}>
-      {children}
+      {typeof children === "string" ? withCode(children) : children}
     </div>
   );
+}
+
+/** A message of the server, with the commands that it quotes in backticks as code. */
+function withCode(text: string) {
+  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part));
 }
 
 export function Loading() {

@@ -12,6 +12,7 @@ use serde_json::{Map, json};
 use super::prices::{MODELS_IN_USE, warn_of_unpriced_models};
 use crate::{
     connect,
+    exit::usage_error,
     flags::values::parse_dollars,
     screen::{Format, budget_text, compact_number, cost_text},
 };
@@ -123,6 +124,11 @@ impl Budgets {
 }
 
 async fn list(client: &Client, format: Format) -> Result<()> {
+    let errors = connect::settings_errors(client, &["budgets"]).await?;
+    if !errors.is_empty() {
+        let errors = errors.join("; ");
+        return Err(usage_error(format!("the budgets in config.toml do not apply until you fix this: {errors}")));
+    }
     let settings = client.settings().await?;
     let statuses = client.usage(&UsageQuery { limit: Some(1), ..UsageQuery::default() }).await?.budgets;
     let mut budgets = Vec::new();
@@ -137,7 +143,7 @@ async fn list(client: &Client, format: Format) -> Result<()> {
     let if_empty = "no budget is set; to set one, run `drover budgets set day --usd 20`";
     format.print_list(&budgets, if_empty, ["for each", "budget", "spent"], |listed| {
         let spent = match &listed.spend {
-            Some(spend) => format!("{} and {} tokens", cost_text(spend), compact_number(spend.tokens())),
+            Some(spend) => format!("{} tokens, cost {}", compact_number(spend.tokens()), cost_text(spend)),
             None => format!("see `drover usage --by {}`", listed.scope),
         };
         [listed.scope.to_owned(), budget_text(listed.budget), spent]

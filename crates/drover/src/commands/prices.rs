@@ -77,6 +77,7 @@ impl Prices {
                 model
             }
         };
+        connect::settings_errors(client, &["models", "providers"]).await?.iter().for_each(screen::warn);
         let headers = ["model", "$/M in", "$/M out", "cache read", "cache write", "source"];
         self.format.print_list(&client.prices(&[&shown]).await?.items, "no model is in use", headers, row)
     }

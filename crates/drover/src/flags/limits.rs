@@ -5,6 +5,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use clap::Args;
 use drover_client::protocol::{Budget, Rule, RunLimits, Verdict};
 
+use super::values::parse_positive;
+
 #[derive(Args)]
 #[command(next_help_heading = "Rules and limits for this run only")]
 pub struct LimitFlags {
@@ -24,10 +26,10 @@ pub struct LimitFlags {
     #[arg(long, value_name = "DOLLARS", value_parser = parse_dollars)]
     budget_usd: Option<f64>,
     /// Fail once the run has used this many tokens, counting input and output
-    #[arg(long, value_name = "TOKENS")]
+    #[arg(long, value_name = "TOKENS", value_parser = parse_positive::<NonZeroU64>)]
     budget_tokens: Option<NonZeroU64>,
     /// Fail if the run needs more model calls than this
-    #[arg(long, value_name = "STEPS")]
+    #[arg(long, value_name = "STEPS", value_parser = parse_positive::<NonZeroU32>)]
     max_steps: Option<NonZeroU32>,
 }
 

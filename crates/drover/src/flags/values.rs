@@ -27,6 +27,19 @@ pub fn parse_dollars(text: &str) -> Result<f64, &'static str> {
     amount.filter(|usd| (0.0..f64::INFINITY).contains(usd)).ok_or("expected a number, 0 or more")
 }
 
+/// Parses a whole number that must not be zero.
+pub fn parse_positive<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    text.trim().parse().map_err(|_| "expected a whole number, 1 or more")
+}
+
+/// Parses the time between a schedule's runs. It needs a unit, because a bare `5` is seldom meant as five seconds.
+pub fn parse_interval(text: &str) -> Result<u32, String> {
+    if text.trim().parse::<u32>().is_ok() {
+        return Err("add a unit, as in 90s, 15m, 2h or 1d".to_owned());
+    }
+    parse_seconds(text)
+}
+
 /// Parses a span of time into seconds: a bare number, or as in `90s`, `15m`, `2h` and `1d`.
 pub fn parse_seconds(text: &str) -> Result<u32, String> {
     let text = text.trim().to_lowercase();

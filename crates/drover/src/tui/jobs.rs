@@ -9,7 +9,8 @@ use drover_client::{
     Client,
     protocol::{
         Catalog, Compaction, DiffQuery, Image, InteractionId, LeaveReason, Merge, NATIVE, NewMessage, NewPullRequest,
-        NewSession, PlaceQuery, Project, Resolution, Rewind, Session, SessionId, SessionPatch, SessionQuery,
+        NewSession, PlaceQuery, Project, ProjectQuery, Resolution, Rewind, Session, SessionId, SessionPatch,
+        SessionQuery,
     },
 };
 
@@ -208,11 +209,16 @@ impl JobContext {
             return Ok(());
         }
         let Ok(own) = completion::commands_and_skills(client, &self.place()).await else { return Ok(()) };
-        ensure!(
-            completion::has_name(&own, name),
-            "there is no command /{name}; type / to see them. To use this project's commands, run `drover policy trust`"
-        );
-        Ok(())
+        if completion::has_name(&own, name) {
+            return Ok(());
+        }
+        let query = ProjectQuery { cwd: self.cwd().to_owned(), environment: self.environment().map(str::to_owned) };
+        let advice = if client.project(&query).await.is_ok_and(|project| project.trust.is_some() && !project.trusted) {
+            ". To use this project's commands, run `drover policy trust`"
+        } else {
+            ""
+        };
+        bail!("there is no command /{name}; type / to see them{advice}")
     }
 
     /// Rewinds, and says what that has changed and left.

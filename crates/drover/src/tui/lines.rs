@@ -68,7 +68,9 @@ impl Chat {
                 self.enqueue(Job::Resolve(id, resolution));
                 return None;
             }
-            Entered::TooEarly(typed) => (typed, "you began to type it before the request appeared"),
+            Entered::TooEarly(typed) => {
+                (typed, "you began to type it before the request had been on the screen for a moment")
+            }
             Entered::TooLate(typed) => (typed, "the request was already answered, or withdrawn"),
         };
         self.answered_at = Some(Instant::now());

@@ -52,8 +52,9 @@ pub fn describe(interaction: &Interaction, stream: Stream) -> String {
         .iter()
         .map(|ancestor| ancestor.title.as_deref().unwrap_or(ancestor.id.as_str()))
         .collect();
+    let child = interaction.session_title.as_deref().unwrap_or("Untitled");
     let notes = [
-        (!above.is_empty()).then(|| format!("from a child of {}", above.join(" › "))),
+        (!above.is_empty()).then(|| format!("from the child session \"{child}\", started by {}", above.join(" › "))),
         interaction.expires_at.map(|at| format!("this request expires at {at}")),
     ];
     lines.extend(notes.iter().flatten().map(|note| base.clone().dim().apply_to(terminal_safe(note)).to_string()));

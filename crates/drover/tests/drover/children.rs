@@ -38,7 +38,7 @@ async fn a_childs_approval_shows_its_ancestry_and_its_answer_comes_back_across_a
     assert_eq!(asked["ancestors"], json!([{"id": top, "title": "test"}, {"id": middle, "title": "MIDDLE"}]));
     assert_eq!(drover.get(&format!("/interactions?session_id={top}")).await["items"][0]["id"], asked["id"]);
     assert_eq!(drover.get(&format!("/sessions?parent_id={top}")).await["items"][0]["status"], "waiting");
-    drover.cli(&["attach", &top]).await.exits(3).says("from a child of test › MIDDLE");
+    drover.cli(&["attach", &top]).await.exits(3).says("session \"BOTTOM\", started by test › MIDDLE");
     drover
         .attempt("PATCH", &format!("/sessions/{middle}"), json!({"mode": "auto"}))
         .await

@@ -43,7 +43,7 @@ async fn each_rule_counts_while_it_is_trusted_and_in_its_file_and_takes_no_other
     let session = drover.begin_with("hi", json!({"mode": "ask"})).await;
     drover.finish(&session).await;
     let said = warnings(&drover, &session).await;
-    assert!(said.contains("2 of the allow rules in") && !said.contains("in its current version"), "{said}");
+    assert!(said.contains("2 of the allow rules in") && !said.contains("roles and workflows are not used"), "{said}");
     drover.cli(&["policy", "trust"]).await.prints("new Bash(one:*)  ->  allow command one *");
     assert_eq!(check().await, ["allow", "ask", "ask"]);
 

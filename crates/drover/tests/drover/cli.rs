@@ -170,7 +170,7 @@ async fn ctrl_c_takes_back_a_queued_message_and_is_heard_with_no_server() {
     let mut queued = Process::in_terminal(drover.command(&["run", "--session", &session, "--queue", "oops"]));
     queued.shows("queued for the next turn").await;
     queued.send("\x03");
-    queued.finish().await.exits(130).prints("withdrawn");
+    queued.finish().await.exits(130).prints("the queued task was cancelled");
     drover.write("go", "");
     drover.finish(&session).await;
     assert_eq!(drover.get(&format!("/sessions/{session}")).await["turns"], 1);

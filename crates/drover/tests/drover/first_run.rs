@@ -54,6 +54,7 @@ async fn a_pasted_key_is_hidden_tested_and_stored_and_the_task_then_runs() {
     answer(&mut run, "API key for groq:", 1, "the-wrong-key").await;
     run.shows("that key was not stored").await;
     assert_eq!(drover.get("/secrets").await["items"], json!([]));
+    assert_eq!(drover.get("/status").await["providers"], json!([]));
     answer(&mut run, "API key for groq:", 2, " the-right-key ").await;
     answer(&mut run, "or a model's name", 1, "m").await;
     let screen = run.finish().await.exits(0).prints("no model was found").prints("hello").stdout;

@@ -105,7 +105,11 @@ async fn a_secret_answer_reaches_commands_and_nothing_else() {
     drover.model.on("USE", [shell("echo $SECRET_WORD | tee got"), say("done")]);
     let session = drover.begin("MARK").await;
     let asked = drover.pending().await;
-    drover.cli(&["answer", text(&asked["id"]), "port=many", "word=hunter-two"]).await.exits(2).says("content/port");
+    drover
+        .cli(&["answer", text(&asked["id"]), "port=many", "word=hunter-two"])
+        .await
+        .exits(2)
+        .says("the answer for port is not valid");
     drover.cli(&["answer", text(&asked["id"]), "port=22", "word=hunter-two"]).await.exits(0);
     drover.finish(&session).await;
     drover.restart().await;

@@ -111,6 +111,14 @@ async fn when_every_key_is_rate_limited_a_turn_sleeps_through_a_crash_and_goes_o
 }
 
 #[tokio::test]
+async fn budgets_and_prices_name_an_error_that_keeps_them_from_applying() {
+    let drover = crate::installed().await;
+    drover.configure("", "[budgets.day]\ntokens = '5000'\n[models.'chat/m']\ninput_price = 'one'");
+    drover.cli(&["budgets", "set", "day", "--usd", "3"]).await.exits(2).says("do not apply").says("config.toml:");
+    drover.cli(&["prices"]).await.exits(0).says("warning: config.toml:");
+}
+
+#[tokio::test]
 async fn the_command_line_sets_changes_and_removes_budgets_and_prices() {
     let drover = started().await;
     drover.configure("", "[models.'chat/m']\ncontext_window = 50000");

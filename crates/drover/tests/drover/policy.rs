@@ -22,7 +22,7 @@ async fn an_approval_adds_exactly_the_rule_that_it_shows_as_widely_as_its_scope(
             asked["rules"],
             json!([{"verdict": "allow", "subject": "command", "pattern": command, "project": drover.work}])
         );
-        drover.cli(&["inbox", text(&asked["id"])]).await.prints(&format!("adds: allow command {command}"));
+        drover.cli(&["inbox", text(&asked["id"])]).await.prints(&format!("adds the rule: allow command {command}"));
         drover.cli(&["allow", text(&asked["id"]), "--scope", scope]).await.exits(0);
         drover.finish(&session).await;
         drover.restart().await;

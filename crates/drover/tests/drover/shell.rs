@@ -67,7 +67,7 @@ async fn a_daemon_hangs_no_turn_and_can_be_listed_and_ended() {
     drover.start().await;
     drover.calls(json!({}), &commands([&daemon("c")])).await;
     let third = drover.pid_in("c").await;
-    drover.cli(&["stop", "--all"]).await.exits(0).says("have been stopped");
+    drover.cli(&["stop", "--all"]).await.exits(0).says("were stopped too");
     until("the daemon to end", || !is_alive(third)).await;
 }
 

@@ -221,15 +221,12 @@ impl TurnPreparer {
 
 fn untrusted_warning(project: &Path, was_trusted: bool) -> String {
     let consequence = if was_trusted {
-        "because a file was added, changed or removed. Its hooks run as they were trusted, and its settings, MCP \
-         servers, commands, roles and workflows are not used"
+        "is not trusted in its current version, because a file was added, changed or removed. Its hooks run as they \
+         were trusted, and its settings, MCP servers, commands, roles and workflows are not used"
     } else {
-        "so its own settings, MCP servers, hooks, commands, roles and workflows are not used"
+        "is not trusted, so its own settings, MCP servers, hooks, commands, roles and workflows are not used"
     };
-    format!(
-        "{} is not trusted in its current version, {consequence}; read them with `drover policy trust`",
-        project.display()
-    )
+    format!("{} {consequence}; read them with `drover policy trust`", project.display())
 }
 
 /// The roles that a child can be given, as a paragraph of the prompt.

@@ -6,7 +6,7 @@ use drover_config::{Provider, Settings};
 use drover_protocol::{Price, ProviderTest};
 
 use super::{Router, keys, routes};
-use crate::catalog::{self, Facts, Listing, check_openrouter_key};
+use crate::catalog::{self, Facts, check_openrouter_key};
 use crate::cloud;
 
 impl Router {
@@ -14,9 +14,11 @@ impl Router {
     /// answers from the cache.
     pub async fn test_provider(&self, settings: &Settings, provider: &Provider) -> ProviderTest {
         let error = self.try_each_key(settings, provider).await.err();
-        let listing = self.listings.cached(provider);
-        let models =
-            catalog::entries(settings, &self.table, provider, listing.as_deref().unwrap_or(&Listing::default()));
+        let listing = self.listings.cached(provider).unwrap_or_default();
+        let mut models = catalog::entries(settings, &self.table, provider, &listing);
+        // A name in the settings may be a typing error, so only the provider's own list counts where it has one.
+        let listed: Vec<_> = listing.names().map(|name| format!("{}/{name}", provider.name)).collect();
+        models.retain(|model| listed.is_empty() || listed.contains(&model.id));
         let is_untested = error.is_none() && !cloud::lists_models(provider);
         ProviderTest {
             models: models.into_iter().map(|model| model.id).collect(),

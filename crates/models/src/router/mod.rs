@@ -258,6 +258,8 @@ impl Router {
     /// The providers that are declared, named by a setting, found at first run, or whose standard key is set.
     fn providers_in_use<'a>(&self, settings: &'a Settings) -> impl Iterator<Item = &'a Provider> {
         let found = self.found.lock().clone().map(|found| found.model);
+        // Its key may have been deleted since, as after a failed test.
+        let found = found.filter(|model| self.ensure_callable(settings, model).is_ok());
         settings.providers().iter().map(|provider| &**provider).filter(move |provider| {
             let mut named = settings.named_models().chain(found.as_deref());
             // People set a cloud's variables for other work too, so its key alone is no sign of use.

@@ -35,7 +35,8 @@ impl Timing {
                     .fixed_time_rule(FixedTimeRule::NoWildcard)
                     .build();
                 let cron = parser.parse(pattern.trim()).map_err(|error| {
-                    format!("{pattern:?} is not a valid cron pattern such as \"30 2 * * 1-5\": {error}")
+                    format!("{pattern:?} is not a valid cron pattern ({error}); give the minute (0-59), hour (0-23), day (1-31), \
+                         month (1-12) and weekday (0-7), as in \"30 2 * * 1-5\"")
                 })?;
                 Ok(Self::Cron(cron.into(), zone))
             }

@@ -25,7 +25,7 @@ fn a_failed_fold_says_what_did_not_hold() {
         assert_eq!(error.to_string(), format!("{kind} does not fit the events before it: {reason}"));
     }
     let error = Log::begin(&event("turn.started", json!({"turn": 1}))).unwrap_err();
-    assert!(error.to_string().ends_with("a log must begin with session.created"), "{error}");
+    assert!(error.to_string().ends_with("a log begins with session.created"), "{error}");
 }
 
 #[test]

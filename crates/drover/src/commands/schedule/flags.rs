@@ -11,13 +11,13 @@ use drover_client::{
 
 use crate::flags::{
     folders::server_path,
-    values::{parse_choice, parse_seconds},
+    values::{parse_choice, parse_interval, parse_seconds},
 };
 
 #[derive(Args)]
 pub struct ScheduleFlags {
     /// Run at this interval, such as 90s, 15m, 2h or 1d
-    #[arg(long, value_name = "SPAN", value_parser = parse_seconds, group = "when")]
+    #[arg(long, value_name = "SPAN", value_parser = parse_interval, group = "when")]
     pub every: Option<u32>,
     /// Run at the times of a cron pattern, such as "30 2 * * 1-5"
     #[arg(long, value_name = "PATTERN", group = "when")]
