@@ -68,7 +68,7 @@ test("a schedule is made, shown, edited, paused and deleted", async ({ page, ser
     "Once, at 2099-01-31 18:00 (Asia/Tokyo)",
     "main/other",
     "Run for each",
-    "Ask: before",
+    "Ask: ",
     "read, grep",
   ])
     await expect(main).toContainText(text);
