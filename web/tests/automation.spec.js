@@ -64,13 +64,7 @@ test("a schedule is made, shown, edited, paused and deleted", async ({ page, ser
   expect(changes.map(({ body }) => body)).toEqual([
     { ...edit, session: { mode: "ask", allowed_tools: ["read", "grep"] } },
   ]);
-  for (const text of [
-    "Once, at 2099-01-31 18:00 (Asia/Tokyo)",
-    "main/other",
-    "Run for each",
-    "Ask: ",
-    "read, grep",
-  ])
+  for (const text of ["Once, at 2099-01-31 18:00 (Asia/Tokyo)", "main/other", "Run for each", "Ask: ", "read, grep"])
     await expect(main).toContainText(text);
 
   const session = await server.api("POST", "/sessions", { cwd: server.project, title: "Standing" });

@@ -23,9 +23,9 @@ const PYTHON_RUNNERS: [&str; 10] = [
 const NODE_MODULES: [&str; 10] = ["crypto", "fs", "http", "https", "os", "path", "process", "readline", "url", "util"];
 /// The calls that open or change a file, in either language.
 #[rustfmt::skip]
-const FILE_CALLS: [&str; 12] = [
-    "open(", "openSync(", "read_text(", "write_text(", "write_bytes(", "shutil.copy", "shutil.move", "FileHandler(",
-    "filename=", "appendFile", "writeFile", "createWriteStream",
+const FILE_CALLS: [&str; 15] = [
+    "open(", "openSync(", "read_text(", "read_bytes(", "write_text(", "write_bytes(", "shutil.copy", "shutil.move",
+    "FileHandler(", "filename=", "readFile", "createReadStream", "appendFile", "writeFile", "createWriteStream",
 ];
 /// What shows that a script builds a path outside the project, and what shows that it builds one inside.
 const OUTSIDE_PATHS: [&str; 7] = ["expanduser(", "home()", "homedir(", "HOME", "__file__", "__dirname", "/tmp/"];
@@ -74,7 +74,8 @@ pub(super) fn is_harmless_javascript(code: &str) -> bool {
 
 /// Whether a script opens files that are not plainly outside the project. A file in the project may be a link to any other.
 fn may_open_project_file(code: &str) -> bool {
-    let code = code.replace("urlopen(", "");
+    // These open no file: the second reads the standard input.
+    let code = code.replace("urlopen(", "").replace("readFileSync(0", "");
     let has_any = |texts: &[&str]| texts.iter().any(|text| code.contains(text));
     let after_calls = FILE_CALLS.iter().flat_map(|call| code.split(call).skip(1));
     // The path of each call, if it is written out. In `path.open("a")`, the string is a mode.
@@ -115,7 +116,8 @@ mod tests {
             assert_eq!(is_harmless_python(code, &["say"]), expected, "{code}");
         }
         for (code, expected) in [
-            ("import {readFile} from 'node:fs/promises' // from stdin\nconst os = require(\"os\")", true),
+            ("import fs from 'node:fs' // from stdin\nconst os = require(\"os\"); fs.readFileSync(0, 'utf8')", true),
+            ("console.log(require('fs').readFileSync('TODO.md', 'utf8'))", false),
             ("const {execSync} = require('child_process')", false),
             ("import './helper.js'", false),
             ("require('fs').appendFileSync('calls.log', text)", false),

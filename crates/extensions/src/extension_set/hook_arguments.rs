@@ -11,6 +11,7 @@ use super::shell_text::{Redirection, SUBSTITUTION, assigned_name};
 pub(super) const WRITERS: [&str; 8] = ["cp", "mkdir", "mv", "rm", "sort", "tee", "touch", "uniq"];
 /// Programs that print the files that they are given.
 pub(super) const READERS: [&str; 3] = ["cat", "head", "tail"];
+const GREP_FILE_FLAGS: [&str; 3] = ["--file", "--recursive", "--dereference-recursive"];
 /// The shell's own commands whose arguments name variables to set.
 const SETTERS: [&str; 4] = ["export", "local", "read", "readonly"];
 /// In `[[ ]]`, Bash evaluates the operands of these, and runs any command in them.
@@ -61,12 +62,32 @@ impl ShellVariables {
         let after = |flags: &'static [&str]| {
             arguments.windows(2).filter(move |pair| flags.contains(&pair[0].as_str())).map(|pair| &pair[1])
         };
+        let is_in_project = |word: &&String| self.place_of(word) == Place::Project;
         match program {
             name if WRITERS.contains(&name) => operands.find(|word| !self.is_outside(word)),
-            name if READERS.contains(&name) => operands.find(|word| self.place_of(word) == Place::Project),
+            name if READERS.contains(&name) => operands.find(is_in_project),
             // As in `export $(cat .env)`, which lets the project set `PATH`.
             name if SETTERS.contains(&name) => operands.find(|word| word.starts_with('$')),
-            "curl" => after(&["-o", "--output", "-K", "--config"]).find(|word| !self.is_outside(word)),
+            "cut" => without_flags(arguments, &["-b", "-c", "-d", "-f"], 1).into_iter().find(is_in_project),
+            "grep" | "egrep" | "jq" => {
+                // These flags make it search the working folder, or take its pattern from a file.
+                let (letters, names) =
+                    if program == "jq" { ("f", &["--from-file"][..]) } else { ("fRr", &GREP_FILE_FLAGS[..]) };
+                let opens_files = |word: &&String| match word.strip_prefix('-') {
+                    Some(flags) if !flags.starts_with('-') => flags.contains(|letter| letters.contains(letter)),
+                    _ => names.iter().any(|name| word.starts_with(name)),
+                };
+                let mut files = without_flags(arguments, &["--arg", "--argjson"], 2).into_iter().skip(1);
+                arguments.iter().find(opens_files).or_else(|| files.find(is_in_project))
+            }
+            "curl" => {
+                let sends_file = |word: &&String| {
+                    let file = word.strip_prefix('@').or(word.split_once("=@").map(|(_, file)| file));
+                    file.is_some_and(|file| file != "-" && !self.is_outside(file))
+                };
+                let mut files = after(&["-o", "--output", "-K", "--config", "-T", "--upload-file"]);
+                files.find(|word| !self.is_outside(word)).or_else(|| arguments.iter().find(sends_file))
+            }
             "osascript" => arguments.iter().find(|word| has_variable(word)),
             "sed" => {
                 let runs_command = |script: &&String| script.split(';').any(|step| step.trim().ends_with('e'));
@@ -110,6 +131,20 @@ impl ShellVariables {
         // An unknown folder may be the project's.
         if place == Place::Unknown && word.contains('/') { Place::Project } else { place }
     }
+}
+
+/// The arguments that are neither flags nor numbers. Each of `flags_with_values` also takes `count` words after it.
+fn without_flags<'a>(arguments: &'a [String], flags_with_values: &[&str], count: usize) -> Vec<&'a String> {
+    let mut operands = Vec::new();
+    let mut words = arguments.iter();
+    while let Some(word) = words.next() {
+        if flags_with_values.contains(&word.as_str()) {
+            words.nth(count - 1);
+        } else if !word.starts_with('-') && word.parse::<i64>().is_err() {
+            operands.push(word);
+        }
+    }
+    operands
 }
 
 fn has_variable(word: &str) -> bool {

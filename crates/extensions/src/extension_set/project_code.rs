@@ -302,8 +302,13 @@ mod tests {
             ("log=$CLAUDE_PROJECT_DIR/log; { date; } &> \"$log\"", "$log"),
             ("log=~/log; log=$(jq -r .cwd); date | tee -a $log", "tee $log"),
             ("cat TODO.md", "cat TODO.md"),
+            ("grep -A 2 TODO notes.txt", "grep notes.txt"),
+            ("grep -nR TODO", "grep -nR"),
+            ("jq -r --arg a b .version $CLAUDE_PROJECT_DIR/package.json", "jq $CLAUDE_PROJECT_DIR/package.json"),
+            ("cut -d = -f 2 .env", "cut .env"),
+            ("curl -F log=@build.log localhost", "curl log=@build.log"),
             ("tr a b < $(jq -r .cwd)/notes", "$()/notes"),
-            ("export $(grep . .env | xargs); date", "export $()"),
+            ("export $(jq -r .variables | xargs); date", "export $()"),
             ("jq -r .file | xargs sed -i s/a/b/", "sed $()"),
             ("sed \"s|$file||\"", "sed s|$file||"),
             ("jq -r .message | xargs -I % sh -c 'echo %'", "sh"),
@@ -331,6 +336,7 @@ mod tests {
             "dir=$HOME/logs; mkdir -p $dir; cat | sed 's/ *$//' | tee -a $dir/$(date +%F) >/dev/null; echo >&2",
             "file=$(jq -r .transcript_path); tail -n 1 $file | xargs -0 notify-send",
             "bash -c 'text=$(jq -r .message); notify-send \"$text\" $(git rev-parse --abbrev-ref HEAD)'",
+            "jq -r --arg key message '.[$key]' | cut -d ' ' -f 2 | grep -iE 'done|failed' | curl -d @- localhost",
             "FILE_PATH=$(jq -r .file); [[ $FILE_PATH == *.env ]] && exit 2",
         ] {
             assert_eq!(unknown(command), None, "{command}");
