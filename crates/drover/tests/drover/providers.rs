@@ -26,6 +26,9 @@ async fn a_provider_is_added_changed_and_removed_with_all_that_names_it() {
 
     drover.model.on_models(Reply::status(200, json!({"data": [{"id": "m"}]})));
     cli("providers edit work --key", "the-second-key").await.exits(0).prints("work works, and has 1 model");
+    cli("prices set work/mistyped --input 1 --output 2", "").await.exits(0);
+    cli("providers test work", "").await.exits(0).prints("has 1 model");
+    cli("prices remove work/mistyped", "").await.exits(0);
     cli("providers edit work --api nonsense --key", "a-refused-key").await.exits(2).says("nonsense");
     cli("providers test work", "").await.exits(0);
     assert_eq!(last_key().as_deref(), Some("Bearer the-second-key"));
@@ -86,6 +89,8 @@ async fn a_stored_key_goes_to_another_server_only_after_a_confirmation() {
     let before = drover.get("/settings").await;
     let edit = ["providers", "edit", "work", "--url", &other.url, "--yes"];
     drover.cli(&edit[..5]).await.exits(2).says("the current key of work would be sent to").says("--yes");
+    let as_entry = drover.attempt("PATCH", "/settings/providers/work", json!({"entry": {"base_url": other.url}})).await;
+    as_entry.refuses(422, "bad_section", "PATCH /providers");
     assert_eq!(drover.get("/settings").await, before);
     drover.cli(&edit).await.exits(0);
     drover.cli(&["providers"]).await.prints(other.url.trim_end_matches('/')).prints("work-key");

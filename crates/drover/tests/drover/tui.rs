@@ -160,6 +160,7 @@ async fn input_is_pasted_completed_edited_and_recalled() {
     drover.model.on("EDITED", [say("ANSWER\n\n| a | b |\n|---|---|\n| wider | `c` |")]);
     let mut app = App::start(&drover, &[]).await;
     app.types("/hlep\r", "there is no command /hlep").await;
+    assert!(!app.0.written().contains("trust"), "this project has nothing to trust");
     app.0.send("\x03");
     // Only the server sees that this is no image. The refused message leaves no empty session.
     drover.write("sound.wav", "RIFF0000WAVE");

@@ -117,7 +117,7 @@ mod tests {
         }
         for (code, expected) in [
             ("import fs from 'node:fs' // from stdin\nconst os = require(\"os\"); fs.readFileSync(0, 'utf8')", true),
-            ("console.log(require('fs').readFileSync('TODO.md', 'utf8'))", false),
+            ("console.log(require('fs').readFileSync('notes.txt', 'utf8'))", false),
             ("const {execSync} = require('child_process')", false),
             ("import './helper.js'", false),
             ("require('fs').appendFileSync('calls.log', text)", false),

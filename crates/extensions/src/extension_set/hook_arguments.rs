@@ -11,7 +11,10 @@ use super::shell_text::{Redirection, SUBSTITUTION, assigned_name};
 pub(super) const WRITERS: [&str; 8] = ["cp", "mkdir", "mv", "rm", "sort", "tee", "touch", "uniq"];
 /// Programs that print the files that they are given.
 pub(super) const READERS: [&str; 3] = ["cat", "head", "tail"];
-const GREP_FILE_FLAGS: [&str; 3] = ["--file", "--recursive", "--dereference-recursive"];
+/// The flags of `cut`, `grep` and `jq` that take values, each with the number of its values.
+const CUT_FLAGS: [(&str, usize); 4] = [("-b", 1), ("-c", 1), ("-d", 1), ("-f", 1)];
+const GREP_FLAGS: [(&str, usize); 5] = [("-A", 1), ("-B", 1), ("-C", 1), ("-e", 1), ("-m", 1)];
+const JQ_FLAGS: [(&str, usize); 3] = [("--arg", 2), ("--argjson", 2), ("--indent", 1)];
 /// The shell's own commands whose arguments name variables to set.
 const SETTERS: [&str; 4] = ["export", "local", "read", "readonly"];
 /// In `[[ ]]`, Bash evaluates the operands of these, and runs any command in them.
@@ -27,9 +30,14 @@ enum Place {
     Project,
 }
 
-/// The variables that a hook's scripts set, each with the least safe place that it names.
+/// The variables that a hook's scripts set.
 #[derive(Default)]
-pub(super) struct ShellVariables(BTreeMap<String, Place>);
+pub(super) struct ShellVariables {
+    /// Each variable with the least safe place that it names.
+    places: BTreeMap<String, Place>,
+    /// Whether the hook takes the transcript's path from its input. Only then may it read a path that is not known.
+    pub uses_transcript: bool,
+}
 
 impl ShellVariables {
     /// Notes the variables that a command sets.
@@ -52,7 +60,7 @@ impl ShellVariables {
     }
 
     fn set(&mut self, name: &str, place: Place) {
-        let known = self.0.entry(name.to_owned()).or_insert(place);
+        let known = self.places.entry(name.to_owned()).or_insert(place);
         *known = place.max(*known);
     }
 
@@ -62,23 +70,26 @@ impl ShellVariables {
         let after = |flags: &'static [&str]| {
             arguments.windows(2).filter(move |pair| flags.contains(&pair[0].as_str())).map(|pair| &pair[1])
         };
-        let is_in_project = |word: &&String| self.place_of(word) == Place::Project;
+        let is_in_project = |word: &&String| !self.may_read(word);
         match program {
             name if WRITERS.contains(&name) => operands.find(|word| !self.is_outside(word)),
             name if READERS.contains(&name) => operands.find(is_in_project),
             // As in `export $(cat .env)`, which lets the project set `PATH`.
             name if SETTERS.contains(&name) => operands.find(|word| word.starts_with('$')),
-            "cut" => without_flags(arguments, &["-b", "-c", "-d", "-f"], 1).into_iter().find(is_in_project),
-            "grep" | "egrep" | "jq" => {
-                // These flags make it search the working folder, or take its pattern from a file.
-                let (letters, names) =
-                    if program == "jq" { ("f", &["--from-file"][..]) } else { ("fRr", &GREP_FILE_FLAGS[..]) };
-                let opens_files = |word: &&String| match word.strip_prefix('-') {
-                    Some(flags) if !flags.starts_with('-') => flags.contains(|letter| letters.contains(letter)),
-                    _ => names.iter().any(|name| word.starts_with(name)),
-                };
-                let mut files = without_flags(arguments, &["--arg", "--argjson"], 2).into_iter().skip(1);
-                arguments.iter().find(opens_files).or_else(|| files.find(is_in_project))
+            "cut" => without_flags(arguments, &CUT_FLAGS).into_iter().find(is_in_project),
+            "date" => find_flag(arguments, "f", &["--file"]),
+            "grep" | "egrep" => {
+                // The first operand is the pattern, unless a flag gives that.
+                let patterns = usize::from(find_flag(arguments, "e", &["--regexp"]).is_none());
+                let mut files = without_flags(arguments, &GREP_FLAGS).into_iter().skip(patterns);
+                let reads_more =
+                    find_flag(arguments, "dfRr", &["--dereference", "--directories", "--file", "--recursive"]);
+                reads_more.or_else(|| files.find(is_in_project))
+            }
+            "jq" => {
+                // The first operand is the filter.
+                let mut files = without_flags(arguments, &JQ_FLAGS).into_iter().skip(1);
+                find_flag(arguments, "f", &["--from-file"]).or_else(|| files.find(is_in_project))
             }
             "curl" => {
                 let sends_file = |word: &&String| {
@@ -104,13 +115,17 @@ impl ShellVariables {
 
     /// Whether the project could choose the file that a redirection opens.
     pub fn steers_redirection(&self, redirection: &Redirection) -> bool {
-        let least_safe = if redirection.is_output { Place::Outside } else { Place::Unknown };
-        self.place_of(&redirection.target) > least_safe
+        let target = &redirection.target;
+        if redirection.is_output { !self.is_outside(target) } else { !self.may_read(target) }
     }
 
     /// Whether the outer shell may put unknown text into these arguments of `sh -c`.
     pub fn may_fill_in(&self, arguments: &[String]) -> bool {
-        arguments.iter().any(|word| word.contains(SUBSTITUTION) || (!self.0.is_empty() && has_variable(word)))
+        arguments.iter().any(|word| word.contains(SUBSTITUTION) || (!self.places.is_empty() && has_variable(word)))
+    }
+
+    fn may_read(&self, word: &str) -> bool {
+        self.is_outside(word) || (self.uses_transcript && self.place_of(word) == Place::Unknown)
     }
 
     fn is_outside(&self, word: &str) -> bool {
@@ -126,25 +141,33 @@ impl ShellVariables {
         let place = match pieces.next().unwrap_or_default() {
             "HOME" => Place::Outside,
             "CLAUDE_PROJECT_DIR" | "PWD" => Place::Project,
-            name => self.0.get(name).copied().unwrap_or(Place::Unknown),
+            name => self.places.get(name).copied().unwrap_or(Place::Unknown),
         };
         // An unknown folder may be the project's.
         if place == Place::Unknown && word.contains('/') { Place::Project } else { place }
     }
 }
 
-/// The arguments that are neither flags nor numbers. Each of `flags_with_values` also takes `count` words after it.
-fn without_flags<'a>(arguments: &'a [String], flags_with_values: &[&str], count: usize) -> Vec<&'a String> {
+/// The arguments that are neither flags nor the values of `flags_with_values`.
+fn without_flags<'a>(arguments: &'a [String], flags_with_values: &[(&str, usize)]) -> Vec<&'a String> {
     let mut operands = Vec::new();
     let mut words = arguments.iter();
     while let Some(word) = words.next() {
-        if flags_with_values.contains(&word.as_str()) {
+        if let Some((_, count)) = flags_with_values.iter().find(|(flag, _)| flag == word) {
             words.nth(count - 1);
-        } else if !word.starts_with('-') && word.parse::<i64>().is_err() {
+        } else if !word.starts_with('-') {
             operands.push(word);
         }
     }
     operands
+}
+
+/// The first argument that has one of these short flags, or starts with one of these long flags.
+fn find_flag<'a>(arguments: &'a [String], letters: &str, long_flags: &[&str]) -> Option<&'a String> {
+    arguments.iter().find(|word| match word.strip_prefix('-') {
+        Some(short) if !short.starts_with('-') => short.contains(|letter| letters.contains(letter)),
+        _ => long_flags.iter().any(|flag| word.starts_with(flag)),
+    })
 }
 
 fn has_variable(word: &str) -> bool {

@@ -77,6 +77,7 @@ impl<'a> HookReader<'a> {
     fn check_shell(&mut self, text: &str, depth: usize) -> Verdict {
         let Script { commands, redirections, functions } = Script::parse(text);
         self.functions.extend(functions);
+        self.variables.uses_transcript |= text.contains("transcript_path");
         for command in &commands {
             self.variables.note(&command.words);
             self.check_command(&command.words, depth)?;
@@ -301,9 +302,16 @@ mod tests {
             ("jq . >> commands.log", "commands.log"),
             ("log=$CLAUDE_PROJECT_DIR/log; { date; } &> \"$log\"", "$log"),
             ("log=~/log; log=$(jq -r .cwd); date | tee -a $log", "tee $log"),
-            ("cat TODO.md", "cat TODO.md"),
-            ("grep -A 2 TODO notes.txt", "grep notes.txt"),
-            ("grep -nR TODO", "grep -nR"),
+            ("cat notes.txt", "cat notes.txt"),
+            ("grep -A 2 urgent notes.txt", "grep notes.txt"),
+            ("grep -e. notes.txt", "grep notes.txt"),
+            ("grep --regexp=. notes.txt", "grep notes.txt"),
+            ("grep -v 1 notes.txt", "grep notes.txt"),
+            ("ls *.txt | xargs cat", "cat $()"),
+            ("file=$(ls *.txt); grep . $file", "grep $file"),
+            ("ls | while read file; do tr a b < $file; done", "$file"),
+            ("grep -nR urgent", "grep -nR"),
+            ("date -f notes.txt", "date -f"),
             ("jq -r --arg a b .version $CLAUDE_PROJECT_DIR/package.json", "jq $CLAUDE_PROJECT_DIR/package.json"),
             ("cut -d = -f 2 .env", "cut .env"),
             ("curl -F log=@build.log localhost", "curl log=@build.log"),
@@ -337,6 +345,7 @@ mod tests {
             "file=$(jq -r .transcript_path); tail -n 1 $file | xargs -0 notify-send",
             "bash -c 'text=$(jq -r .message); notify-send \"$text\" $(git rev-parse --abbrev-ref HEAD)'",
             "jq -r --arg key message '.[$key]' | cut -d ' ' -f 2 | grep -iE 'done|failed' | curl -d @- localhost",
+            "grep -m 1 -e done -e failed && date +%F",
             "FILE_PATH=$(jq -r .file); [[ $FILE_PATH == *.env ]] && exit 2",
         ] {
             assert_eq!(unknown(command), None, "{command}");
